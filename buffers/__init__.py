@@ -1,0 +1,1 @@
+"""The program database, and the samplers that draw parents from it."""

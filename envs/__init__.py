@@ -1,0 +1,1 @@
+"""Tasks, and the sandbox that judges programs against them."""

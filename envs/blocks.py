@@ -1,0 +1,39 @@
+"""The EVOLVE-BLOCK markers, which say what part of a program may change."""
+
+import re
+
+MARKER = re.compile(r"^(?:\W*|.*#\s*)EVOLVE-BLOCK-(START|END)\b")
+
+
+def lines_of(text: str) -> list[str]:
+    """Lines with their ends. Unlike `str.splitlines`, only a newline ends one, as in Python source."""
+    return re.findall(r"[^\n]*\n|[^\n]+", text)
+
+
+def split(source: str) -> list[str]:
+    """Fixed and editable parts in turn, fixed ones first and last. A file without markers is one block."""
+    parts = [""]
+    for number, line in enumerate(lines_of(source), 1):
+        inside = len(parts) % 2 == 0
+        marker = MARKER.match(line) if "EVOLVE-BLOCK-" in line else None
+        if not marker:
+            parts[-1] += line
+        elif marker[1] == "START" and not inside:
+            parts[-1:] = [parts[-1] + line, ""]
+        elif marker[1] == "END" and inside:
+            parts.append(line)
+        else:
+            raise ValueError(f"line {number} has an EVOLVE-BLOCK-{marker[1]} out of turn")
+    if len(parts) % 2 == 0:
+        raise ValueError("an EVOLVE-BLOCK-START has no EVOLVE-BLOCK-END")
+    return parts if len(parts) > 1 else ["", source, ""]
+
+
+def editable_spans(source: str) -> list[range]:
+    """The character offsets of each block."""
+    spans, start = [], 0
+    for index, part in enumerate(split(source)):
+        if index % 2:
+            spans.append(range(start, start + len(part)))
+        start += len(part)
+    return spans

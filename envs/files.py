@@ -1,0 +1,66 @@
+"""Reading what users write, and writing what must survive a crash."""
+
+import hashlib
+import json
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from upslope.envs.errors import UserError, suggest
+
+T = TypeVar("T")
+MAX_FILE_BYTES = 64 << 20
+
+
+def read(path: Path, parse: Callable[[str], Any] = str) -> Any:
+    """Parse a user's text file. Whatever is wrong with it becomes one message that names it."""
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise ValueError(f"it is larger than {MAX_FILE_BYTES >> 20} MB")
+        return parse(path.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError:
+        raise UserError(f"Cannot read {path}: it is not UTF-8 text.") from None
+    except (OSError, ValueError, RecursionError) as error:
+        raise UserError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def convert(data: Any, schema: type[T], where: str) -> T:
+    """Check `data` against a typed schema. Text is accepted for numbers, as flags and YAML's `1e-4` need."""
+    try:
+        return msgspec.convert(data, schema, strict=False)
+    except msgspec.ValidationError as error:
+        structs = msgspec.json.schema(schema).get("$defs", {}).values()
+        fields = {name: field for struct in structs for name, field in struct.get("properties", {}).items()}
+        if key := re.search(r"unknown field `(.*?)`", str(error)):
+            raise UserError(f"{where}: unknown key '{key[1]}'. {suggest(key[1], fields)}") from None
+        if choice := re.search(r"Invalid enum value '(.*)' - at `\$\.(\w+)`", str(error)):
+            options = [option for kind in fields[choice[2]].get("anyOf", [fields[choice[2]]]) for option in kind.get("enum", [])]
+            raise UserError(f"{where}: unknown {choice[2]} '{choice[1]}'. {suggest(choice[1], options)}") from None
+        raise UserError(f"{where}: {str(error).replace('`$.', '`')}") from None
+
+
+def write(path: Path, content: str | bytes) -> None:
+    """Replace a file in one step: a reader, or a crash, finds the old content or the new."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.partial")
+    with partial.open("wb") as file:
+        file.write(content.encode() if isinstance(content, str) else content)
+        file.flush()
+        os.fsync(file.fileno())
+    partial.replace(path)
+
+
+def write_json(path: Path, value: Any) -> None:
+    write(path, json.dumps(value, indent=2) + "\n")
+
+
+def digest(path: Path) -> str | None:
+    """The SHA-256 of a file, or None where there is no such file."""
+    if not path.is_file():
+        return None
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,129 @@
+"""Scores programs against a task, several at a time."""
+
+import os
+import pickle
+import queue
+import signal
+import socket
+import subprocess
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from upslope.envs.errors import MachineError
+from upslope.envs.outcome import Outcome, Status
+from upslope.envs.sandbox.channel import PLAIN_ENVIRONMENT, Channel, spawn
+from upslope.envs.sandbox.protocol import Mode, Policy
+from upslope.envs.task import Task
+from upslope.envs.threads import as_finished
+
+Key = TypeVar("Key")
+TRIES = 3
+
+
+def usable_cores() -> int:
+    """The cores that this process may use, after CPU affinity and container quotas."""
+    import loky
+
+    return int(loky.cpu_count())
+
+
+class Worker:
+    """A verifier's process, started when it is first needed and again after it dies."""
+
+    def __init__(self, task: Task, policy: Policy) -> None:
+        self.task, self.policy = task, policy
+        self.running: tuple[subprocess.Popen[bytes], Channel] | None = None
+        self.lock = threading.Lock()
+        self.closed = False
+
+    def ask(self, *request: Any) -> Any:
+        """A failure that is not the candidate's is tried again on fresh processes, then raised."""
+        for _ in range(TRIES):
+            answer = self._try(request)
+            if not isinstance(answer, MachineError):
+                break
+            self.stop()
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
+
+    def _try(self, request: tuple[Any, ...]) -> Any:
+        try:
+            channel = self._channel()
+            channel.send(pickle.dumps(request))
+            return pickle.loads(channel.receive())
+        except (EOFError, OSError) as error:
+            code = self.stop()
+            if code == -signal.SIGALRM:
+                seconds = self.task.spec.limits.verifier_seconds
+                return Outcome(Status.TIMEOUT, feedback=f"Checking the answer took more than {seconds:g} seconds.")
+            return MachineError(f"the verifier's process failed ({str(error) or f'exit code {code}'})")
+
+    def _channel(self) -> Channel:
+        with self.lock:
+            if self.closed:
+                raise EOFError
+            if not self.running:
+                environment = os.environ | PLAIN_ENVIRONMENT
+                environment.pop("PYTHONOPTIMIZE", None)  # Verifiers refuse answers with `assert`.
+                self.running = spawn("upslope.envs.worker", environment)
+                self.running[1].send(pickle.dumps((self.task, self.policy)))
+            return self.running[1]
+
+    def stop(self) -> int | None:
+        """End the process and return its exit code. Given a moment, it waits for its sandbox to clear up."""
+        with self.lock:
+            if not self.running:
+                return None
+            (process, channel), self.running = self.running, None
+            with suppress(OSError):
+                channel.socket.shutdown(socket.SHUT_RDWR)
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(timeout=2)
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
+            channel.socket.close()
+            return process.wait()
+
+
+class Judge:
+    def __init__(self, task: Task, sandbox: Mode = "confined", workers: int | None = None, hide: Sequence[Path] = ()) -> None:
+        self.task = task
+        package = Path(__file__).parents[1]
+        policy = Policy(sandbox, task.spec.limits, [str(path) for path in (package, *task.folders, *task.data, *hide)])
+        self.workers = [Worker(task, policy) for _ in range(workers or usable_cores())]
+        self.idle: queue.LifoQueue[Worker] = queue.LifoQueue()  # Last in, first out: warm workers are used first.
+        for worker in self.workers:
+            self.idle.put(worker)
+
+    def score(self, source: str) -> Outcome:
+        return self._ask("score", source)
+
+    def score_all(self, sources: Mapping[Key, str]) -> Iterator[tuple[Key, Outcome]]:
+        """Outcomes in the order in which they finish."""
+        return as_finished(self.score, sources, len(self.workers))
+
+    def verify(self, solution: Any) -> Outcome:
+        return self._ask("verify", solution)
+
+    def verifier_files(self) -> dict[str, str | None]:
+        """Digests of the files that the verifier has used so far, by their path from evaluate.py's folder."""
+        return self._ask("files")
+
+    def _ask(self, *request: Any) -> Any:
+        worker = self.idle.get()
+        try:
+            return worker.ask(*request)
+        finally:
+            self.idle.put(worker)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for worker in self.workers:
+            worker.closed = True
+            worker.stop()

@@ -1,0 +1,138 @@
+"""Linux confinement: Landlock decides which files a candidate sees, seccomp which system calls it makes."""
+
+import ctypes
+import errno
+import os
+import resource
+import site
+import socket
+import sys
+import sysconfig
+import termios
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import landlockpy
+import psutil
+import seccompy
+from landlockpy import AccessFS, Scope
+from seccompy import ArgCmp, CmpOp
+
+from upslope.envs.sandbox.protocol import Policy
+
+READ = AccessFS.READ_FILE | AccessFS.EXECUTE
+WRITE = (
+    AccessFS.READ_FILE | AccessFS.READ_DIR | AccessFS.WRITE_FILE | AccessFS.TRUNCATE | AccessFS.REFER
+    | AccessFS.MAKE_REG | AccessFS.MAKE_DIR | AccessFS.REMOVE_FILE | AccessFS.REMOVE_DIR
+)  # fmt: skip
+SYSTEM_LIBRARIES = "/lib /lib64 /usr/lib /usr/lib64 /usr/local/lib /etc/ld.so.cache /dev/urandom /dev/zero"
+
+# Calls that touch only the caller, its children, or files that Landlock guards. Left out on purpose: sockets,
+# chmod, chown, utime and xattr (Landlock does not guard them), System V IPC, memfd, fallocate, ptrace, io_uring.
+HARMLESS = """
+    read write readv writev pread64 pwrite64 preadv pwritev preadv2 pwritev2 sendfile lseek close close_range
+    dup dup2 dup3 pipe pipe2 stat fstat lstat newfstatat statx statfs fstatfs access faccessat faccessat2
+    readlink readlinkat getdents getdents64 getcwd chdir fchdir mkdir mkdirat rmdir unlink unlinkat rename renameat
+    renameat2 ftruncate fsync fdatasync fadvise64 umask mmap munmap mremap mprotect madvise msync mincore brk mbind
+    get_mempolicy membarrier futex set_robust_list set_tid_address rseq arch_prctl sched_yield sched_getaffinity getcpu
+    rt_sigaction rt_sigprocmask rt_sigreturn rt_sigsuspend rt_sigtimedwait rt_sigpending sigaltstack restart_syscall
+    alarm setitimer getitimer pause nanosleep clock_nanosleep clock_gettime clock_getres gettimeofday time times
+    poll ppoll select pselect6 epoll_create1 epoll_ctl epoll_wait epoll_pwait eventfd2 sendto recvfrom sendmsg recvmsg
+    shutdown getsockname getsockopt getpid getppid gettid getuid geteuid getgid getegid getgroups getpgrp getrlimit
+    getrusage sysinfo uname getrandom fork vfork execve wait4 waitid exit exit_group
+"""
+_NEW_NAMESPACES = 0x7E020000
+_SET_OWNER, _SET_OWNER_EX = 8, 15
+_SET_CHILD_SUBREAPER, _SET_PARENT_DEATH_SIGNAL = 36, 1
+
+
+def obstacle() -> str | None:
+    """Why this machine cannot confine, if it cannot."""
+    try:
+        if not landlockpy.supported():
+            return "its kernel has no Landlock (Linux 5.13 or later, with the module enabled)"
+        seccompy.arch()
+        return None if seccompy.supported() else "its kernel has no seccomp"
+    except OSError as error:
+        return f"Landlock or seccomp is blocked ({error})"
+
+
+class Confinement:
+    """Rules that the warden builds once, and each forked candidate puts on itself."""
+
+    def __init__(self, policy: Policy, scratch: Path) -> None:
+        self.prctl = ctypes.CDLL(None).prctl
+        self.prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # Orphans become the warden's, so it can wait for their end.
+        self.address_space = psutil.Process().memory_info().vms + (policy.limits.memory_mb << 20)
+        self.files = _file_rules([Path(path).resolve() for path in policy.hidden], scratch)
+        self.calls = _call_rules(signals_are_scoped=bool(self.files.scoped & Scope.SIGNAL))
+        assert self.calls.program  # Compiles it here, not once per candidate.
+
+    def enter(self) -> None:
+        self.prctl(_SET_PARENT_DEATH_SIGNAL, 9, 0, 0, 0)
+        _, ceiling = resource.getrlimit(resource.RLIMIT_AS)
+        space = self.address_space if ceiling == resource.RLIM_INFINITY else min(self.address_space, ceiling)
+        resource.setrlimit(resource.RLIMIT_AS, (space, space))
+        self.files.restrict()
+        self.calls.load()
+
+
+def _file_rules(hidden: list[Path], scratch: Path) -> landlockpy.Ruleset:
+    rules = landlockpy.Ruleset(scoped=Scope.SIGNAL | Scope.ABSTRACT_UNIX_SOCKET)
+    python = [sys.executable, f"{sys.prefix}/pyvenv.cfg", f"{sys.prefix}/lib", f"{sys.base_prefix}/lib"]
+    python += [sysconfig.get_path("stdlib"), *site.getsitepackages()]
+    python += [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
+    roots = {Path(path).resolve() for path in python + SYSTEM_LIBRARIES.split() if os.path.exists(path)}
+    for root in roots:
+        if root.is_dir():
+            rules.allow_path(root, AccessFS.READ_DIR)  # Imports list folders.
+        for path in _without(root, hidden):
+            with suppress(PermissionError):
+                rules.allow_path(path, READ)
+    rules.allow_path(os.devnull, AccessFS.READ_FILE | AccessFS.WRITE_FILE)
+    rules.allow_path(scratch, WRITE)
+    return rules
+
+
+def _without(root: Path, hidden: list[Path]) -> Iterator[Path]:
+    """Paths that cover `root` less the hidden ones. Landlock can only allow, so a hole is made by going round it."""
+    if root in hidden:
+        return
+    if not any(path.is_relative_to(root) for path in hidden):
+        yield root
+        return
+    for child in root.iterdir():
+        if not child.is_symlink():  # A rule would follow it, to anywhere.
+            yield from _without(child, hidden)
+
+
+def _call_rules(signals_are_scoped: bool) -> seccompy.Filter:
+    rules = seccompy.Filter(default=seccompy.Action.ERRNO | errno.EPERM)
+
+    def allow(name: str, *conditions: ArgCmp) -> None:
+        with suppress(ValueError):  # Arm lacks the older calls.
+            rules.allow(name, args=conditions)
+
+    def bits(index: int, mask: int, value: int) -> ArgCmp:
+        return ArgCmp(index, CmpOp.MASKED_EQ, value, mask)
+
+    for name in HARMLESS.split() + (["kill", "tgkill", "tkill"] if signals_are_scoped else []):
+        allow(name)
+    for name, flags in (("open", 1), ("openat", 2)):  # Before Linux 6.2, Landlock lets a read-only open truncate.
+        allow(name, bits(flags, os.O_TRUNC, 0))
+        allow(name, bits(flags, os.O_ACCMODE, os.O_WRONLY))
+        allow(name, bits(flags, os.O_ACCMODE, os.O_RDWR))
+    allow("clone", bits(0, _NEW_NAMESPACES, 0))
+    rules.errno("clone3", errno.ENOSYS)  # Its flags cannot be inspected; libc falls back to clone.
+    allow("socketpair", bits(1, 0xF, socket.SOCK_STREAM))  # A datagram pair could send to any address.
+    allow("prlimit64", ArgCmp(2, CmpOp.EQ, 0))  # Reading only: root could raise its own limits.
+    for command in (_SET_OWNER, _SET_OWNER_EX):  # These aim signals at other processes.
+        rules.errno("fcntl", errno.EPERM, args=[bits(1, 0xFFFFFFFF, command)])
+    allow("fcntl")
+    for request in (termios.FIONBIO, termios.FIONREAD, termios.FIOCLEX, termios.FIONCLEX):
+        allow("ioctl", ArgCmp(1, CmpOp.EQ, request))
+    rules.errno("ioctl", errno.ENOTTY)
+    for name in ("setsid", "setpgid"):  # These report success and do nothing, so one signal reaches every child.
+        rules.errno(name, 0)
+    return rules

@@ -1,0 +1,205 @@
+"""A clean process that forks one candidate at a time, watches its limits, and removes every trace of it.
+
+It never sees a task, a program or an answer, so a fork of it has nothing in memory worth finding.
+"""
+
+import gc
+import os
+import resource
+import select
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import NoReturn
+
+import msgspec
+import psutil
+import scipy.optimize  # noqa: F401  Imported once here, and free in every fork.
+
+from upslope.envs.outcome import Status
+from upslope.envs.sandbox import candidate
+from upslope.envs.sandbox.channel import PLAIN_ENVIRONMENT, Channel, channel_to_parent
+from upslope.envs.sandbox.protocol import Ending, Policy
+from upslope.envs.task import Limits
+
+TICK_SECONDS = 0.05
+OUTPUT_BYTES = 1000
+MAX_FILES = 10_000
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    parent = channel_to_parent()
+    policy = msgspec.msgpack.decode(parent.receive(), type=Policy)
+    scratch = Path(tempfile.mkdtemp(prefix="upslope-"))
+    try:
+        confine = _prepare(policy, scratch, parent)
+        # Python sees an empty environment; a BLAS that is loaded later still sees that it gets one thread.
+        os.environ.clear()
+        for name, value in PLAIN_ENVIRONMENT.items():
+            os.putenv(name, value)
+        tempfile.tempdir = str(scratch)
+        gc.freeze()
+        while ends := socket.recv_fds(parent.socket, 1, 1)[1]:
+            ending = _run(ends[0], parent, policy, scratch, confine)
+            parent.receive()  # "stop", which comes even if the candidate ended first.
+            parent.send(msgspec.msgpack.encode(ending))
+    finally:
+        _empty(scratch)
+        scratch.rmdir()
+
+
+def _prepare(policy: Policy, scratch: Path, parent: Channel) -> Callable[[], None]:
+    """Tell the parent what stands in the way of confinement (nothing, if all is well), and return the way in."""
+    if policy.mode == "limits":
+        parent.send(b"")
+        return lambda: None
+    if sys.platform != "linux":
+        parent.send(b"it does not run Linux")
+        sys.exit()
+    from upslope.envs.sandbox import confine
+
+    obstacle = confine.obstacle()
+    parent.send((obstacle or "").encode())
+    if obstacle:
+        sys.exit()
+    return confine.Confinement(policy, scratch).enter
+
+
+def _run(end: int, parent: Channel, policy: Policy, scratch: Path, confine: Callable[[], None]) -> Ending:
+    """Run one candidate until it ends, breaks a limit, or the verifier says stop (or dies)."""
+    reader, writer = os.pipe()
+    if (pid := os.fork()) == 0:
+        _become_candidate(end, writer, policy.limits, scratch, confine)
+    output, breach, exited = b"", None, None
+    try:
+        with suppress(OSError):
+            os.setpgid(pid, pid)  # The child does this too; whichever comes first, the kill below finds it.
+        os.close(end)
+        tick = time.monotonic() + TICK_SECONDS
+        while breach is None and exited is None:
+            ready, _, _ = select.select([parent.socket, reader], [], [], max(0.0, tick - time.monotonic()))
+            if reader in ready:
+                output = (output + os.read(reader, 1 << 16))[-OUTPUT_BYTES:]
+            if parent.socket in ready:
+                break
+            if time.monotonic() >= tick:
+                done, state = os.waitpid(pid, os.WNOHANG)
+                exited = os.waitstatus_to_exitcode(state) if done else None
+                breach = _check_processes(pid, policy.limits) or _check_files(scratch, policy.limits)
+                tick = time.monotonic() + TICK_SECONDS
+    finally:
+        last_code = _kill_all(pid, policy)
+    if select.select([reader], [], [], 0)[0]:
+        output = (output + os.read(reader, 1 << 16))[-OUTPUT_BYTES:]
+    os.close(reader)
+    os.close(writer)
+    breach = breach or _check_files(scratch, policy.limits)
+    disk_full = shutil.disk_usage(scratch).free < 1 << 20
+    _empty(scratch)
+    return Ending(last_code if exited is None else exited, breach, output.decode(errors="replace"), disk_full)
+
+
+def _become_candidate(end: int, output: int, limits: Limits, scratch: Path, confine: Callable[[], None]) -> NoReturn:
+    try:
+        os.setpgid(0, 0)
+        os.dup2(output, 1)
+        os.dup2(output, 2)
+        os.chdir(scratch)
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        candidate.seed_randomness()
+        for kind, value in (
+            (resource.RLIMIT_CORE, 0),
+            (resource.RLIMIT_NOFILE, 128),
+            (resource.RLIMIT_FSIZE, limits.files_mb << 20),
+            # Reached only if the warden itself is killed: whatever spins on then still comes to an end.
+            (resource.RLIMIT_CPU, int((limits.seconds + limits.verifier_seconds + 1) * limits.processes)),
+        ):
+            with suppress(ValueError):  # The user's own limit is lower.
+                resource.setrlimit(kind, (value, value))
+        confine()
+        os.dup2(end, 3)
+        os.closerange(4, 128)
+        candidate.serve(Channel(socket.socket(fileno=3)), limits.answer_mb << 20)
+    except EOFError:
+        pass
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(1)
+
+
+def _check_processes(group: int, limits: Limits) -> tuple[Status, str] | None:
+    members, threads, resident = [], 0, 0
+    for pid in psutil.pids():
+        with suppress(OSError, psutil.Error):
+            if os.getpgid(pid) == group:
+                members.append(process := psutil.Process(pid))
+                threads += process.num_threads()
+                resident += process.memory_info().rss
+        if threads > limits.processes:
+            return Status.ERROR, f"The program started more than {limits.processes} processes and threads."
+    # Resident size is quick to read but counts shared pages again in every process, so it only raises the question.
+    if resident > limits.memory_mb << 20 and sum(map(_own_memory, members)) > limits.memory_mb << 20:
+        return Status.MEMORY, f"The program used more than {limits.memory_mb} MB of memory."
+    return None
+
+
+def _own_memory(process: psutil.Process) -> int:
+    with suppress(psutil.Error):
+        memory = process.memory_full_info()
+        return getattr(memory, "pss", memory.uss)
+    return 0
+
+
+def _check_files(scratch: Path, limits: Limits) -> tuple[Status, str] | None:
+    folders, count, size = [str(scratch)], 0, 0
+    while folders:
+        try:
+            for entry in os.scandir(folders.pop()):
+                count, size = count + 1, size + entry.stat(follow_symlinks=False).st_size
+                if count > MAX_FILES or size > limits.files_mb << 20:
+                    return Status.ERROR, f"The program wrote more than {limits.files_mb} MB or {MAX_FILES:,} files."
+                if entry.is_dir(follow_symlinks=False):
+                    folders.append(entry.path)
+        except FileNotFoundError:
+            continue
+        except OSError:
+            return Status.ERROR, "The program made a folder that cannot be read."
+    return None
+
+
+def _kill_all(pid: int, policy: Policy) -> int | None:
+    """Kill a candidate and all that it started, wait until they are gone, and return its exit code."""
+    if policy.mode == "limits":  # Here a child can leave the process group.
+        for process in psutil.Process().children(recursive=True):
+            with suppress(psutil.Error):
+                process.kill()
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(pid, signal.SIGKILL)
+    code = None
+    with suppress(ChildProcessError):
+        while True:
+            done, state = os.wait()
+            if done == pid:
+                code = os.waitstatus_to_exitcode(state)
+    return code
+
+
+def _empty(scratch: Path) -> None:
+    if os.listdir(scratch):  # Unlike shutil.rmtree, these cope with any depth and any permissions.
+        subprocess.run(["chmod", "-R", "u+rwx", scratch], check=False)
+        subprocess.run(["find", scratch, "-mindepth", "1", "-delete"], check=True)
+
+
+if __name__ == "__main__":
+    with suppress(EOFError, ConnectionError):
+        main()

@@ -1,0 +1,1 @@
+"""The search step, prompts, edits, rewards, generators and the trainer."""

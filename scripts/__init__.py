@@ -1,0 +1,1 @@
+"""Test-time reinforcement learning on open problems. The modules at this level are the commands."""
