@@ -1,0 +1,9 @@
+"""Edit formats: what the model is asked for, and how its reply becomes a child of the parent."""
+
+from collections.abc import Callable
+from random import Random
+
+from upslope.rl.edits import diff, line, rewrite
+from upslope.rl.edits.plan import Plan
+
+FORMATS: dict[str, Callable[[str, Random], Plan]] = {"diff": diff.plan, "rewrite": rewrite.plan, "line": line.plan}

@@ -1,0 +1,75 @@
+"""The database's format, and how a file in it is made and opened."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from upslope.envs.errors import MachineError, UserError
+
+APPLICATION_ID = int.from_bytes(b"UPSL")
+FORMAT = 1
+
+SCHEMA = f"""
+PRAGMA application_id = {APPLICATION_ID};
+PRAGMA user_version = {FORMAT};
+
+CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL);  -- JSON: the settings, the tasks, the samplers.
+
+CREATE TABLE steps (  -- A step has a row once it is closed.
+    step INTEGER PRIMARY KEY, tokens INTEGER NOT NULL,
+    generate_seconds REAL NOT NULL, score_seconds REAL NOT NULL, update_seconds REAL NOT NULL,
+    other_seconds REAL NOT NULL,
+    training TEXT  -- JSON: the loss, entropy and gradient norm of the step's update.
+);
+
+CREATE TABLE prompts (id INTEGER PRIMARY KEY, user TEXT NOT NULL, prefill TEXT NOT NULL);  -- Under sample 0's id.
+
+CREATE TABLE attempts (
+    id INTEGER PRIMARY KEY, task TEXT NOT NULL, origin TEXT NOT NULL, parent INTEGER, twin INTEGER,
+    status TEXT, score REAL, fitness REAL, reward REAL, advantage REAL, tokens INTEGER NOT NULL, seconds REAL NOT NULL,
+    fingerprint BLOB, feedback TEXT NOT NULL, reply TEXT, source TEXT
+);
+CREATE INDEX by_fingerprint ON attempts (fingerprint, task) WHERE fingerprint IS NOT NULL;
+CREATE INDEX by_fitness ON attempts (task, fitness DESC) WHERE fitness IS NOT NULL;
+CREATE INDEX by_status ON attempts (status) WHERE origin = 'reply';
+
+CREATE TABLE details (id INTEGER PRIMARY KEY, value TEXT NOT NULL);  -- JSON: metrics, solution, instances.
+CREATE TABLE rollouts (id INTEGER PRIMARY KEY, value BLOB NOT NULL);  -- MessagePack: tokens and log-probabilities.
+"""
+
+
+def damaged(path: Path, cause: object) -> UserError:
+    return UserError(f"The run's database {path} is damaged ({cause}). Restore a copy, or start again with another --out.")
+
+
+def connect(path: Path, write: bool) -> sqlite3.Connection:
+    connection = sqlite3.connect(f"{path.resolve().as_uri()}?mode={'rw' if write else 'ro'}", uri=True, timeout=30)
+    try:
+        if connection.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
+            raise damaged(path, "it is empty, or not Upslope's")
+        if (found := connection.execute("PRAGMA user_version").fetchone()[0]) != FORMAT:
+            raise UserError(f"{path} is in format {found}, and this Upslope reads format {FORMAT}. Upgrade Upslope.")
+        if not write:
+            connection.execute("BEGIN")  # One consistent view of a run that may be going on.
+        elif (verdict := connection.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
+            raise damaged(path, verdict.splitlines()[-1])
+        else:  # A commit survives the death of the process at once, and a power cut once its step has closed.
+            connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")
+    except BaseException:
+        connection.close()
+        raise
+    return connection
+
+
+@contextmanager
+def explained(path: Path) -> Iterator[None]:
+    """Tell a damaged file, which needs the user, from a failing disk, after which the run can go on."""
+    try:
+        yield
+    except sqlite3.DatabaseError as error:
+        if getattr(error, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_ERROR")):
+            raise damaged(path, error) from None
+        if isinstance(error, sqlite3.OperationalError):
+            raise MachineError(f"cannot use {path}: {error}") from None
+        raise

@@ -1,0 +1,96 @@
+"""A run's checkpoints: adapters in PEFT's layout, each of which appears whole or not at all."""
+
+import io
+import json
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from upslope.envs import files
+from upslope.envs.errors import UserError
+
+FOLDER = "checkpoints"
+SETTINGS, WEIGHTS, OPTIMIZER = "adapter_config.json", "adapter_model.safetensors", "optimizer.pt"
+
+
+def listed(run: Path) -> list[Path]:
+    """Oldest first."""
+    return sorted((path for path in (run / FOLDER).glob("step-*") if path.name[5:].isdecimal()), key=step_of)
+
+
+def newest(run: Path) -> Path | None:
+    return next(reversed(listed(run)), None)
+
+
+def step_of(checkpoint: Path) -> int:
+    return int(checkpoint.name.removeprefix("step-"))
+
+
+def locate(name: str) -> Path:
+    """The adapter that a user means: a checkpoint's folder, or a run for its newest."""
+    path = Path(name).expanduser().resolve()
+    if (path / SETTINGS).is_file():
+        return path
+    if found := newest(path):
+        return found
+    raise UserError(f"{name} is neither a checkpoint nor a run that has one.")
+
+
+def settings_of(checkpoint: Path) -> dict[str, Any]:
+    """The settings of ours that an adapter fixes."""
+    match files.read(checkpoint / SETTINGS, json.loads):
+        case {"base_model_name_or_path": str(model), "r": int(rank), "lora_alpha": alpha}:
+            return {"model": model, "lora_rank": rank, "lora_alpha": alpha}
+    raise UserError(f"{checkpoint / SETTINGS} does not describe a LoRA adapter.")
+
+
+def adopt(checkpoint: Path, run: Path) -> None:
+    """Copy an adapter in as the run's starting point, as the original may be pruned later."""
+    _publish(run, 0, {name: (checkpoint / name).read_bytes() for name in (SETTINGS, WEIGHTS)})
+
+
+def save(run: Path, step: int, network: Any, optimizer: Any, keep: int) -> None:
+    import peft
+    import safetensors.torch
+    import torch
+
+    # Encoded in memory, so that a full disk is a plain OSError from our own write.
+    settings = network.peft_config["default"].to_dict() | {"inference_mode": True}
+    weights = peft.get_peft_model_state_dict(network, save_embedding_layers=False)
+    torch.save(optimizer.state_dict(), state := io.BytesIO())
+    contents = {
+        SETTINGS: json.dumps(settings, indent=2, default=sorted).encode(),
+        WEIGHTS: safetensors.torch.save(weights, metadata={"format": "pt"}),
+        OPTIMIZER: state.getvalue(),
+    }
+    _publish(run, step, contents)
+    for older in listed(run)[:-1]:
+        (older / OPTIMIZER).unlink(missing_ok=True)
+    for old in listed(run)[:-keep]:
+        shutil.rmtree(old.rename(run / FOLDER / ".partial"))
+
+
+def restore_optimizer(checkpoint: Path, optimizer: Any) -> None:
+    import torch
+
+    try:
+        optimizer.load_state_dict(torch.load(checkpoint / OPTIMIZER, map_location="cpu"))
+    except Exception as error:
+        raise UserError(
+            f"{checkpoint / OPTIMIZER} is missing or damaged ({type(error).__name__}). "
+            f"`--from {checkpoint.parents[1]}` with another --out keeps the programs and the adapter."
+        ) from None
+
+
+def _publish(run: Path, step: int, contents: Mapping[str, bytes]) -> None:
+    partial = run / FOLDER / ".partial"
+    shutil.rmtree(partial, ignore_errors=True)
+    try:
+        for name, content in contents.items():
+            files.write(partial / name, content)
+        files.sync(partial)
+        partial.rename(partial.with_name(f"step-{step:06d}"))
+        files.sync(partial.parent)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)

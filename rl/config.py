@@ -1,0 +1,133 @@
+"""Every setting of a run. Each is a key in a YAML file and a flag. defaults.py suits them to the machine and model."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta
+
+from upslope.buffers.records import MAX_WIDTH
+from upslope.envs import files
+from upslope.envs.errors import UserError, suggest
+from upslope.envs.sandbox.protocol import Mode
+from upslope.envs.task import Count, Seconds
+from upslope.rl.rewards import Shaping
+
+PRESETS = Path(__file__).with_name("presets")
+Settings = dict[str, Any]  # The keys that a user gave, without the defaults.
+
+Width = Annotated[int, Meta(ge=1, le=MAX_WIDTH)]
+Positive = Annotated[float, Meta(gt=0, le=1e9)]
+Amount = Annotated[float, Meta(ge=0, le=1e9)]
+Share = Annotated[float, Meta(ge=0, lt=1)]
+Parallel = Annotated[int, Meta(ge=1, le=1024)]
+
+
+def about(text: str) -> Meta:
+    return Meta(description=text)
+
+
+class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename={"from_run": "from"}):
+    # The problem
+    task: Annotated[list[str], about("built-in ids or task folders")] = []
+    param: Annotated[dict[str, Any], about("task parameters")] = {}
+    data: Annotated[list[str], about("your own instances, for a task that loads them")] = []
+    timeout: Annotated[Seconds | None, about("seconds that a program may run, in place of the task's limit")] = None
+
+    # The run
+    out: Annotated[str | None, about("the run's folder; an existing run is continued")] = None
+    from_run: Annotated[str | None, about("start from another run's best programs, rescored, and its adapter")] = None
+    seed: Annotated[int, Meta(ge=0, lt=1 << 32), about("the random seed")] = 0
+    steps: Annotated[int, Meta(ge=0, le=10**9), about("stop after this many steps in all")] | None = None
+    minutes: Annotated[Positive | None, about("stop after this many minutes in all")] = None
+    tokens: Annotated[int, Meta(ge=1), about("stop after this many generated tokens in all")] | None = None
+    target: Annotated[float, Meta(ge=-1e308, le=1e308), about("stop once the score is this good")] | None = None
+
+    # The model
+    model: Annotated[str | None, about("a Hugging Face id or a folder; with --endpoint, the server's name for it")] = None
+    checkpoint: Annotated[str | None, about("the adapter to start from: a checkpoint, or a run for its newest")] = None
+    endpoint: Annotated[str | None, about("search with an OpenAI-compatible server; the URL ends in /v1")] = None
+    request: Annotated[dict[str, Any], about("extra fields for an endpoint's requests; null removes one")] = {}
+    temperature: Annotated[float, Meta(ge=0.01, le=10), about("the sampling temperature")] = 1.0
+    context: Annotated[Count, about("tokens in a prompt and its reply together, at most")] = 32768
+    reply_tokens: Annotated[Count, about("tokens in a reply, at most")] = 4096
+
+    # The search
+    parents: Annotated[Width, about("parents drawn in a step")] = 4
+    samples: Annotated[Width, about("replies for each parent")] = 8
+    edit: Annotated[Literal["diff", "rewrite", "line"], about("the edit format")] = "diff"
+    details: Annotated[bool, about("put the score, feedback and advice into prompts")] = True
+    sampler: Annotated[Literal["rank", "islands"], about("how parents are drawn")] = "rank"
+    mean_rank: Annotated[float, Meta(gt=0, le=1000), about("rank sampler: the mean rank of a parent")] = 3.0
+    population: Annotated[int, Meta(ge=2, le=10**6), about("islands sampler: programs kept")] = 10_000
+    archive: Annotated[Count, about("islands sampler: the size of the elite archive")] = 1000
+    islands: Annotated[Parallel, about("islands sampler: the number of islands")] = 10
+
+    # Learning
+    reward: Annotated[Literal["rank", "score"], about("what a valid child earns")] = "rank"
+    shaping: Annotated[dict[str, Shaping], about("score reward: low, high, power and scale, by task id")] = {}
+    lazy: Annotated[int, Meta(ge=1, le=3), about("penalise repeats of 1 the parent, 2 earlier steps, 3 anything")] = 3
+    loss: Annotated[Literal["dapo", "grpo", "dr_grpo"], about("TRL's loss type")] = "dapo"
+    learning_rate: Annotated[Amount, about("AdamW's constant learning rate")] = 4e-5
+    adam_beta2: Annotated[Share, about("AdamW's second decay rate")] = 0.999
+    weight_decay: Annotated[Amount, about("AdamW's weight decay")] = 0.0
+    kl: Annotated[Amount, about("the weight of a KL penalty towards the base model")] = 0.0
+    lora_rank: Annotated[Parallel, about("the adapter's rank")] = 16
+    lora_alpha: Annotated[Count, about("the adapter's scale, times its rank")] = 32
+
+    # The machine
+    device: Annotated[Literal["cpu", "cuda"], about("where the model runs")] = "cpu"
+    dtype: Annotated[Literal["float32", "bfloat16"], about("the precision of the base model")] = "float32"
+    batch_tokens: Annotated[Count, about("tokens in one backward pass; lower it to save memory")] = 2048
+    cache_tokens: Annotated[Count, about("tokens held while sampling; lower it to save memory")] = 32768
+    recompute: Annotated[bool, about("recompute activations in the backward pass, to save memory")] = False
+    checkpoint_every: Annotated[Count, about("steps between checkpoints")] = 5
+    keep_checkpoints: Annotated[Count, about("how many of the newest checkpoints are kept")] = 5
+    concurrency: Annotated[Parallel, about("requests to an endpoint at a time")] = 16
+    request_seconds: Annotated[Seconds, about("how long an endpoint may take over one reply")] = 900.0
+    workers: Annotated[Parallel | None, about("programs scored at a time (default: the usable cores)")] = None
+    sandbox: Annotated[Mode, about("`limits` accepts limits on time and memory alone")] = "confined"
+
+
+LIMITS = ("steps", "minutes", "tokens", "target")
+# These say where and how fast a run goes, not what it does, so they may change when it is continued.
+ADJUSTABLE = {*LIMITS, "out", "endpoint", "device", "dtype", "batch_tokens", "cache_tokens", "recompute"}
+ADJUSTABLE |= {"checkpoint_every", "keep_checkpoints", "concurrency", "workers", "sandbox", "context"}
+ADJUSTABLE |= {"request", "request_seconds"}
+
+
+def preset_names() -> list[str]:
+    return sorted(path.stem for path in PRESETS.glob("*.yaml"))
+
+
+def gather(preset: str | None, file: str | None, flags: Settings) -> Settings:
+    """The preset, then the file, then the flags, each checked by itself so that an error names its source."""
+    if preset and preset not in preset_names():
+        raise UserError(f"There is no preset called '{preset}'. {suggest(preset, preset_names())}")
+    paths = [*([PRESETS / f"{preset}.yaml"] if preset else []), *([Path(file)] if file else [])]
+    given: Settings = {}
+    for where, layer in [*((str(path), files.read(path, _parse_yaml)) for path in paths), ("Options", flags)]:
+        checked = as_settings(files.convert(layer, Config, where))
+        given |= {key: checked[key] for key in layer} | {"param": given.get("param", {}) | checked["param"]}
+    return {key: value for key, value in given.items() if key != "param" or value}
+
+
+def as_settings(config: Config) -> Settings:
+    return msgspec.to_builtins(config)
+
+
+def as_config(settings: Settings) -> Config:
+    return files.convert(settings, Config, "Options")
+
+
+def _parse_yaml(text: str) -> Settings:
+    import yaml
+
+    try:
+        table = yaml.safe_load(text) or {}
+    except yaml.YAMLError as error:
+        raise ValueError(" ".join(str(error).replace('in "<unicode string>", ', "at ").split())) from None
+    if not isinstance(table, dict):
+        raise ValueError("it must hold lines of the form `key: value`")
+    table = {str(key).lower().replace("-", "_"): value for key, value in table.items()}  # As the flags are spelt.
+    return table | {key: [table[key]] for key in ("task", "data") if isinstance(table.get(key), str)}

@@ -1,0 +1,44 @@
+"""Edits that write a block anew."""
+
+import re
+from collections.abc import Iterator
+from functools import partial
+from random import Random
+
+from upslope.envs import blocks
+from upslope.rl.edits.plan import NoEdit, Plan, fixed_parts, parts_of, scope
+
+FENCE = re.compile(r"( *)(`{3,})([^`]*)$")
+
+
+def plan(parent: str, random: Random) -> Plan:
+    what = "that code anew, markers included," if any(fixed_parts(parent)) else "the whole new program"
+    instructions = f"Improve the program's score.{scope(parent)} Write {what} in one fenced code block."
+    return Plan(parent, instructions, partial(apply, parent))
+
+
+def apply(parent: str, reply: str) -> str:
+    """Put the reply's blocks in place of the parent's. Whatever the reply has outside its markers is left out."""
+    code = max(_fenced(reply), key=len, default="")
+    if not code.strip():
+        raise NoEdit("The reply has no fenced code block.")
+    parts, new = blocks.split(parent), parts_of(code)
+    if len(new) != len(parts):
+        raise NoEdit(f"The program has {len(parts) // 2} blocks, and the reply has {len(new) // 2}.")
+    if any(parts[::2]):
+        parts[1::2] = new[1::2]
+        return "".join(parts)
+    return "".join(line for line in blocks.lines_of(code) if not blocks.MARKER.match(line))
+
+
+def _fenced(reply: str) -> Iterator[str]:
+    opening, body = None, []
+    for line in blocks.lines_of(reply):
+        fence = FENCE.match(line)
+        if not opening:
+            opening, body = fence, []
+        elif fence and len(fence[2]) >= len(opening[2]) and not fence[3].strip():
+            yield "".join(body)
+            opening = None
+        else:
+            body.append(line.removeprefix(opening[1]))

@@ -1,0 +1,86 @@
+"""From a group's outcomes to rewards, and from rewards to advantages. All of it is in double precision."""
+
+import math
+import statistics
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
+from typing import Annotated
+
+import msgspec
+
+from upslope.buffers.records import Attempt, Key
+from upslope.envs.outcome import Status
+
+PENALTIES = {
+    Status.NO_EDIT: -0.4,
+    Status.DUPLICATE: -0.3,
+    Status.ERROR: -0.2,
+    Status.TIMEOUT: -0.2,
+    Status.MEMORY: -0.2,
+    Status.INVALID: -0.1,
+}
+
+
+class Shaping(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """ThetaEvolve's map from the scores between `low` and `high` to rewards between 0 and `scale`."""
+
+    low: float
+    high: float
+    power: Annotated[float, msgspec.Meta(gt=0)] = 1.0
+    scale: float = 3.0
+
+    def __post_init__(self) -> None:
+        if not self.low < self.high:
+            raise ValueError("`low` must be below `high`")
+
+
+def is_lazy(duplicate: Attempt, level: int) -> bool:
+    """Whether a repeat is penalised: 1, of its parent; 2, of any earlier step's program; 3, of any program."""
+    assert duplicate.twin is not None
+    earlier = Key.of(duplicate.twin).step < Key.of(duplicate.id).step
+    return level == 3 or duplicate.twin == duplicate.parent or (level == 2 and earlier)
+
+
+def by_rank(group: Sequence[Attempt], parent: float, known: Sequence[float]) -> list[float]:
+    """Half for a child's standing among `known`, the database's sorted fitnesses, and half among its siblings.
+
+    Ranks need no bounds and see any gain, however small. In a large database neighbouring ranks are very close,
+    which is why the standing among siblings counts too.
+    """
+    siblings = sorted({child.fitness for child in group if child.fitness is not None})
+
+    def reward(fitness: float) -> float:
+        if math.isclose(fitness, parent, rel_tol=1e-12):  # `+ 0` would otherwise earn the parent's high rank.
+            return 0.0
+        return (_quantile(fitness, known) + _quantile(fitness, siblings)) / 2
+
+    return [_penalty(child) if child.fitness is None else reward(child.fitness) for child in group]
+
+
+def by_score(group: Sequence[Attempt], maximise: bool, shaping: Shaping | None) -> list[float]:
+    """ThetaEvolve's reward: the score or its reciprocal, or the shaped score."""
+
+    def reward(score: float) -> float:
+        if shaping:
+            gain = (score - shaping.low if maximise else shaping.high - score) / (shaping.high - shaping.low)
+            return shaping.scale * min(max(gain, 0.0), 1.0) ** shaping.power
+        return score if maximise else 1 / (max(score, 0.0) + 1e-8)
+
+    return [_penalty(child) if child.score is None else min(max(reward(child.score), -10), 10) for child in group]
+
+
+def advantages(rewards: Sequence[float]) -> list[float]:
+    if min(rewards) == max(rewards):
+        return [0.0] * len(rewards)
+    mean, spread = statistics.fmean(rewards), statistics.stdev(rewards)
+    return [(reward - mean) / (spread + 1e-6) for reward in rewards]
+
+
+def _quantile(value: float, ordered: Sequence[float]) -> float:
+    """In (0, 1), and rising strictly from each known value to the next."""
+    return (bisect_left(ordered, value) + bisect_right(ordered, value) + 1) / (2 * len(ordered) + 2)
+
+
+def _penalty(child: Attempt) -> float:
+    assert child.status
+    return PENALTIES[child.status]

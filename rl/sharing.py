@@ -1,0 +1,146 @@
+"""Computing each shared prefix once.
+
+Sequences are packed into one row as a prefix tree, depth first. A token attends to its ancestors alone, which is what
+it would see in a sequence of its own, and gradients from all branches flow back through the prefix. The same
+attention function serves sampling, where each new token also attends to its own reply so far.
+"""
+
+import os
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.attention.bias import causal_lower_right
+from torch.nn.functional import scaled_dot_product_attention
+from transformers import AttentionInterface
+
+ATTENTION = "upslope_shared"
+BLOCK_TOKENS = 256  # Short branches share one masked call up to this size. Long ones get a fused causal call each.
+# Decoders whose layers mix positions through plain causal attention and nothing else.
+PLAIN_DECODERS = {"llama", "mistral", "qwen2", "qwen3", "smollm3", "olmo2", "granite", "gemma"}
+
+
+def is_exact_for(config: Any, context: int) -> bool:
+    rope = (getattr(config, "rope_parameters", None) or {}).get("rope_type", "default")
+    window = getattr(config, "sliding_window", None) or context
+    # These two rescale positions by the longest sequence in the batch.
+    return config.model_type in PLAIN_DECODERS and rope not in ("dynamic", "longrope") and window >= context
+
+
+class Block(NamedTuple):
+    size: int
+    keys: Tensor  # The packed positions that some query of the block sees.
+    mask: Tensor | None  # None for a single branch, which is plainly causal.
+
+
+class Tree:
+    def __init__(self, sequences: Sequence[Sequence[int]], device: torch.device) -> None:
+        tokens: list[int] = []
+        depths: list[int] = []
+        branches: list[int] = []
+        self.paths: list[list[int]] = [[] for _ in sequences]  # Where each token of each sequence is packed.
+        for members, start, stop in _branches(sequences):
+            for member in members:
+                self.paths[member] += range(len(tokens), len(tokens) + stop - start)
+            tokens += sequences[members[0]][start:stop]
+            depths += range(start, stop)
+            branches.append(stop - start)
+        self.tokens, self.positions = torch.tensor([tokens], device=device), torch.tensor([depths], device=device)
+        self.ends = torch.tensor(_subtree_ends(depths), device=device)
+        self.blocks = [self._block(start, stop) for start, stop in _bundles(branches)]
+
+    def sees(self, queries: Tensor, keys: Tensor) -> Tensor:
+        """Depth first, a token's descendants are exactly those between it and the end of its subtree."""
+        return (keys <= queries[:, None]) & (queries[:, None] < self.ends[keys])
+
+    def inputs(self) -> dict[str, Any]:
+        return {"input_ids": self.tokens, "position_ids": self.positions, "sharing": self, "use_cache": False}
+
+    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+        repeats = query.shape[1] // key.shape[1]
+        outputs = []
+        for block, queries in zip(self.blocks, query.split([block.size for block in self.blocks], 2), strict=True):
+            keys, values = (x.index_select(2, block.keys).repeat_interleave(repeats, 1) for x in (key, value))
+            mask = causal_lower_right(block.size, len(block.keys)) if block.mask is None else block.mask
+            outputs.append(scaled_dot_product_attention(queries, keys, values, mask, scale=scale).transpose(1, 2))
+        return torch.cat(outputs, 1)
+
+    def _block(self, start: int, stop: int) -> Block:
+        keys = (self.ends[:stop] > start).nonzero()[:, 0]
+        if self.ends[keys].min() >= stop:
+            return Block(stop - start, keys, None)
+        return Block(stop - start, keys, self.sees(torch.arange(start, stop, device=keys.device), keys))
+
+
+class Cache:
+    """Keys and values while sampling: the prompts' once for all rows, and each row's own."""
+
+    def __init__(self, prompts: Tree) -> None:
+        self.prompts = prompts
+        self.last = torch.tensor([path[-1] for path in prompts.paths], device=prompts.ends.device)
+        self.hidden = ~prompts.sees(self.last, torch.arange(len(prompts.ends), device=self.last.device))
+        self.shared: dict[int, tuple[Tensor, Tensor]] = {}
+        self.own: dict[int, tuple[Tensor, Tensor]] = {}
+
+    def keep(self, rows: Tensor) -> None:
+        self.hidden = self.hidden[rows]
+        for layer, (keys, values) in self.own.items():
+            self.own[layer] = keys[rows], values[rows]
+
+    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+        if layer not in self.shared:  # The first pass is over the prompts.
+            self.shared[layer] = key[0].contiguous(), value[0].contiguous()
+            return self.prompts.attend(layer, query, key, value, scale)
+        if layer in self.own:
+            key, value = torch.cat([self.own[layer][0], key], 2), torch.cat([self.own[layer][1], value], 2)
+        self.own[layer] = key, value
+        prompt_keys, prompt_values = self.shared[layer]
+        # r rows, h key heads, g query heads for each, p prompt tokens, d features
+        query_rhgd = query.reshape(len(query), key.shape[1], -1, query.shape[-1]) * scale
+        to_prompt = torch.einsum("rhgd,hpd->rhgp", query_rhgd, prompt_keys)
+        scores = torch.cat([to_prompt.masked_fill_(self.hidden[:, None, None], -torch.inf), query_rhgd @ key.mT], -1)
+        on_prompt, on_own = scores.softmax(-1).split([prompt_keys.shape[1], key.shape[2]], -1)
+        output_rhgd = torch.einsum("rhgp,hpd->rhgd", on_prompt, prompt_values) + on_own @ value
+        return output_rhgd.reshape(len(query), 1, -1, query.shape[-1])
+
+
+def _attention(
+    module: Any, query: Tensor, key: Tensor, value: Tensor, mask: None, *, scaling: float, sharing: Tree | Cache, **_: Any
+) -> tuple[Tensor, None]:
+    return sharing.attend(module.layer_idx, query.to(value.dtype), key.to(value.dtype), value, scaling), None
+
+
+AttentionInterface.register(ATTENTION, _attention)
+
+
+def _branches(sequences: Sequence[Sequence[int]]) -> Iterator[tuple[list[int], int, int]]:
+    """The tree's unbranched stretches, depth first: the sequences that run through each, and its span in them."""
+    stack = [(sorted(range(len(sequences)), key=lambda member: sequences[member]), 0)]
+    while stack:
+        members, start = stack.pop()
+        stop = len(os.path.commonprefix([sequences[members[0]], sequences[members[-1]]]))  # type: ignore[type-var]
+        if stop > start:
+            yield members, start, stop
+        longer = [member for member in members if len(sequences[member]) > stop]
+        stack += [(list(group), stop) for _, group in groupby(longer, lambda member: sequences[member][stop])]
+
+
+def _subtree_ends(depths: list[int]) -> list[int]:
+    ends, path = [len(depths)] * len(depths), list[int]()
+    for index, depth in enumerate(depths):
+        while len(path) > depth:
+            ends[path.pop()] = index
+        path.append(index)
+    return ends
+
+
+def _bundles(branches: list[int]) -> Iterator[tuple[int, int]]:
+    start = stop = 0
+    for size in branches:
+        if stop > start and stop + size - start > BLOCK_TOKENS:
+            yield start, stop
+            start = stop
+        stop += size
+    yield start, stop
