@@ -15,9 +15,9 @@ def _canonical(source: str) -> str:
             tree = ast.parse(source)
         if "__doc__" not in source:
             _drop_bare_strings(tree)
-        return ast.dump(tree)
+        return ast.unparse(tree)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return "\n".join(line.rstrip() for line in source.split("\n") if line.strip())
+        return "".join(f"\n{line.rstrip()}" for line in source.split("\n") if line.strip())
 
 
 def _drop_bare_strings(node: ast.AST) -> None:

@@ -40,7 +40,9 @@ CREATE TABLE rollouts (id INTEGER PRIMARY KEY, value BLOB NOT NULL);  -- Message
 
 
 def damaged(path: Path, cause: object) -> UserError:
-    return UserError(f"The run's database {path} is damaged ({cause}). Restore a copy, or start again with another --out.")
+    return UserError(
+        f"The run's database {path} is damaged ({cause}). Restore a copy, or start again with another --out."
+    )
 
 
 def connect(path: Path, write: bool) -> sqlite3.Connection:

@@ -38,7 +38,11 @@ def convert(data: Any, schema: type[T], where: str) -> T:
         if key := re.search(r"unknown field `(.*?)`", str(error)):
             raise UserError(f"{where}: unknown key '{key[1]}'. {suggest(key[1], fields)}") from None
         if choice := re.search(r"Invalid enum value '(.*)' - at `\$\.(\w+)`", str(error)):
-            options = [option for kind in fields[choice[2]].get("anyOf", [fields[choice[2]]]) for option in kind.get("enum", [])]
+            options = [
+                option
+                for kind in fields[choice[2]].get("anyOf", [fields[choice[2]]])
+                for option in kind.get("enum", [])
+            ]
             raise UserError(f"{where}: unknown {choice[2]} '{choice[1]}'. {suggest(choice[1], options)}") from None
         raise UserError(f"{where}: {str(error).replace('`$.', '`')}") from None
 

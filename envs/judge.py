@@ -1,4 +1,4 @@
-"""Scores programs against a task, several at a time."""
+"""Scores programs against a task. Several threads may use one judge at a time."""
 
 import os
 import pickle
@@ -7,19 +7,17 @@ import signal
 import socket
 import subprocess
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from upslope.envs.errors import MachineError
 from upslope.envs.outcome import Outcome, Status
 from upslope.envs.sandbox.channel import PLAIN_ENVIRONMENT, Channel, spawn
 from upslope.envs.sandbox.protocol import Mode, Policy
 from upslope.envs.task import Task
-from upslope.envs.threads import as_finished
 
-Key = TypeVar("Key")
 TRIES = 3
 
 
@@ -90,7 +88,9 @@ class Worker:
 
 
 class Judge:
-    def __init__(self, task: Task, sandbox: Mode = "confined", workers: int | None = None, hide: Sequence[Path] = ()) -> None:
+    def __init__(
+        self, task: Task, sandbox: Mode = "confined", workers: int | None = None, hide: Sequence[Path] = ()
+    ) -> None:
         self.task = task
         package = Path(__file__).parents[1]
         policy = Policy(sandbox, task.spec.limits, [str(path) for path in (package, *task.folders, *task.data, *hide)])
@@ -101,10 +101,6 @@ class Judge:
 
     def score(self, source: str) -> Outcome:
         return self._ask("score", source)
-
-    def score_all(self, sources: Mapping[Key, str]) -> Iterator[tuple[Key, Outcome]]:
-        """Outcomes in the order in which they finish."""
-        return as_finished(self.score, sources, len(self.workers))
 
     def verify(self, solution: Any) -> Outcome:
         return self._ask("verify", solution)

@@ -54,6 +54,11 @@ class Task(msgspec.Struct, frozen=True):
     folders: list[str]  # Its own, then those that it extends.
     data: list[str] = []
 
+    @property
+    def name(self) -> str:
+        """What loads this task again, from any working folder."""
+        return self.id if Path(self.folders[0]).parent == BUILT_IN else self.folders[0]
+
     def fitness(self, score: float) -> float:
         """The score, turned so that higher is always better."""
         return score if self.spec.direction == "max" else -score
@@ -86,12 +91,14 @@ def read_program(path: Path) -> str:
     return source if source.endswith("\n") else source + "\n"
 
 
-def load_tasks(names: Sequence[str], params: Mapping[str, Any] = {}, data: Sequence[str] = ()) -> list[Task]:
+def load_tasks(
+    names: Sequence[str], params: Mapping[str, Any] = {}, data: Sequence[str] = (), timeout: float | None = None
+) -> list[Task]:
     """Load tasks, giving each parameter to those that declare it."""
     for path in data:
         if not Path(path).exists():
             raise UserError(f"--data {path}: no such file or folder.")
-    tasks = [_load(name, params, [str(Path(path).resolve()) for path in data]) for name in names]
+    tasks = [_load(name, params, [str(Path(path).resolve()) for path in data], timeout) for name in names]
     declared = {name for task in tasks for name in task.spec.params}
     for name in params.keys() - declared:
         raise UserError(f"The task has no parameter '{name}'. {suggest(name, declared)}")
@@ -100,7 +107,7 @@ def load_tasks(names: Sequence[str], params: Mapping[str, Any] = {}, data: Seque
     return tasks
 
 
-def _load(name: str, params: Mapping[str, Any], data: list[str]) -> Task:
+def _load(name: str, params: Mapping[str, Any], data: list[str], timeout: float | None) -> Task:
     table, folders = _read_spec(locate(name), [])
     spec = files.convert(table, Spec, str(folders[0] / "task.toml"))
     given = {
@@ -113,7 +120,8 @@ def _load(name: str, params: Mapping[str, Any], data: list[str]) -> Task:
         blocks.split(seed)
     except ValueError as error:
         raise UserError(f"{seed_path}: {error}.") from None
-    spec = msgspec.structs.replace(spec, params=given)
+    limits = msgspec.structs.replace(spec.limits, seconds=timeout or spec.limits.seconds)
+    spec = msgspec.structs.replace(spec, params=given, limits=limits)
     return Task(folders[0].name, spec, seed, str(verifier), [str(folder) for folder in folders], data)
 
 

@@ -6,7 +6,9 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, TypeVar
 
-Key, Job, Result = TypeVar("Key"), TypeVar("Job"), TypeVar("Result")
+Key = TypeVar("Key")
+Job = TypeVar("Job")
+Result = TypeVar("Result")
 
 
 def as_finished(work: Callable[[Job], Result], jobs: Mapping[Key, Job], threads: int) -> Iterator[tuple[Key, Result]]:

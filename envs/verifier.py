@@ -12,7 +12,7 @@ import time
 import traceback
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 import msgspec
 import numpy as np
@@ -124,8 +124,11 @@ def _seed() -> None:
     np.random.seed(RANDOM_SEED)
 
 
-def _finite(score: Any) -> bool:
-    return isinstance(score, numbers.Real) and abs(score) <= sys.float_info.max and math.isfinite(score)
+def _finite(score: Any) -> TypeGuard[float]:
+    try:
+        return isinstance(score, numbers.Real) and math.isfinite(score)
+    except OverflowError:
+        return False
 
 
 def _text(value: Any) -> str:

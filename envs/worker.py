@@ -34,13 +34,19 @@ class FilesUsed:
             (self.written if details[2] & os.O_ACCMODE else self.read).add(os.path.abspath(details[0]))
 
     def digests(self) -> dict[str, str | None]:
-        imported = {vars(module).get("__file__") for module in list(sys.modules.values()) if hasattr(module, "__dict__")}
+        imported = {
+            vars(module).get("__file__") for module in list(sys.modules.values()) if hasattr(module, "__dict__")
+        }
         paths = [Path(path) for path in (self.read | imported) - self.written if isinstance(path, str)]
-        libraries = [Path(prefix) for prefix in (sys.prefix, sys.base_prefix) if Path(prefix).is_relative_to(self.folder)]
+        libraries = [
+            Path(prefix) for prefix in (sys.prefix, sys.base_prefix) if Path(prefix).is_relative_to(self.folder)
+        ]
         return {
             str(path.relative_to(self.folder)): files.digest(path)
             for path in sorted(paths)
-            if path.is_relative_to(self.folder) and path.suffix != ".pyc" and not any(map(path.is_relative_to, libraries))
+            if path.is_relative_to(self.folder)
+            and path.suffix != ".pyc"
+            and not any(map(path.is_relative_to, libraries))
         }
 
 

@@ -44,7 +44,9 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename={"f
     target: Annotated[float, Meta(ge=-1e308, le=1e308), about("stop once the score is this good")] | None = None
 
     # The model
-    model: Annotated[str | None, about("a Hugging Face id or a folder; with --endpoint, the server's name for it")] = None
+    model: Annotated[str | None, about("a Hugging Face id or a folder; with --endpoint, the server's name for it")] = (
+        None
+    )
     checkpoint: Annotated[str | None, about("the adapter to start from: a checkpoint, or a run for its newest")] = None
     endpoint: Annotated[str | None, about("search with an OpenAI-compatible server; the URL ends in /v1")] = None
     request: Annotated[dict[str, Any], about("extra fields for an endpoint's requests; null removes one")] = {}
@@ -109,7 +111,7 @@ def gather(preset: str | None, file: str | None, flags: Settings) -> Settings:
     for where, layer in [*((str(path), files.read(path, _parse_yaml)) for path in paths), ("Options", flags)]:
         checked = as_settings(files.convert(layer, Config, where))
         given |= {key: checked[key] for key in layer} | {"param": given.get("param", {}) | checked["param"]}
-    return {key: value for key, value in given.items() if key != "param" or value}
+    return {key: value for key, value in given.items() if value is not None and (key != "param" or value)}
 
 
 def as_settings(config: Config) -> Settings:

@@ -18,6 +18,7 @@ from upslope.rl import sharing
 from upslope.rl.config import Config
 
 transformers.logging.set_verbosity_error()
+transformers.logging.set_tqdm_hook(lambda bar, args, options: bar(*args, **options | {"disable": True}))
 
 
 def has_gpu() -> bool:

@@ -11,7 +11,9 @@ from upslope.envs.task import MAX_PROGRAM_CHARS, Task
 from upslope.rl.edits.plan import Plan
 
 
-def build(task: Task, parent: Attempt, plan: Plan, details: bool, random: Random, fits: Callable[[Prompt], bool]) -> Prompt:
+def build(
+    task: Task, parent: Attempt, plan: Plan, details: bool, random: Random, fits: Callable[[Prompt], bool]
+) -> Prompt:
     """The fullest prompt that fits. The feedback goes first, then the advice, then more and more of the parent."""
     notes = _notes(task, parent, random) if details else []
 
@@ -37,7 +39,9 @@ def build(task: Task, parent: Attempt, plan: Plan, details: bool, random: Random
 def _notes(task: Task, parent: Attempt, random: Random) -> list[str]:
     """What a capable model can use, the most useful first."""
     better = "higher" if task.spec.direction == "max" else "lower"
-    notes = [f"It scores {parent.score!r}; {better} is better. A program may run for {task.spec.limits.seconds:g} seconds."]
+    notes = [
+        f"It scores {parent.score!r}; {better} is better. A program may run for {task.spec.limits.seconds:g} seconds."
+    ]
     if advice := task.spec.advice:
         notes.append(task.fill(random.choices(advice, [each.weight for each in advice])[0].text))
     if parent.feedback:

@@ -5,9 +5,8 @@ it would see in a sequence of its own, and gradients from all branches flow back
 attention function serves sampling, where each new token also attends to its own reply so far.
 """
 
-import os
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import groupby
 from typing import Any, NamedTuple
 
 import torch
@@ -36,7 +35,7 @@ class Block(NamedTuple):
 
 
 class Tree:
-    def __init__(self, sequences: Sequence[Sequence[int]], device: torch.device) -> None:
+    def __init__(self, sequences: Sequence[list[int]], device: torch.device) -> None:
         tokens: list[int] = []
         depths: list[int] = []
         branches: list[int] = []
@@ -107,7 +106,15 @@ class Cache:
 
 
 def _attention(
-    module: Any, query: Tensor, key: Tensor, value: Tensor, mask: None, *, scaling: float, sharing: Tree | Cache, **_: Any
+    module: Any,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: None,
+    *,
+    scaling: float,
+    sharing: Tree | Cache,
+    **_: Any,
 ) -> tuple[Tensor, None]:
     return sharing.attend(module.layer_idx, query.to(value.dtype), key.to(value.dtype), value, scaling), None
 
@@ -115,16 +122,21 @@ def _attention(
 AttentionInterface.register(ATTENTION, _attention)
 
 
-def _branches(sequences: Sequence[Sequence[int]]) -> Iterator[tuple[list[int], int, int]]:
+def _branches(sequences: Sequence[list[int]]) -> Iterator[tuple[list[int], int, int]]:
     """The tree's unbranched stretches, depth first: the sequences that run through each, and its span in them."""
     stack = [(sorted(range(len(sequences)), key=lambda member: sequences[member]), 0)]
     while stack:
         members, start = stack.pop()
-        stop = len(os.path.commonprefix([sequences[members[0]], sequences[members[-1]]]))  # type: ignore[type-var]
+        first, last, stop = sequences[members[0]], sequences[members[-1]], start
+        while stop < len(first) and first[stop] == last[stop]:  # Sorted, so what these two share, all share.
+            stop += 1
         if stop > start:
             yield members, start, stop
-        longer = [member for member in members if len(sequences[member]) > stop]
-        stack += [(list(group), stop) for _, group in groupby(longer, lambda member: sequences[member][stop])]
+        forks = defaultdict(list)
+        for member in members:
+            if len(sequences[member]) > stop:
+                forks[sequences[member][stop]].append(member)
+        stack += [(fork, stop) for fork in forks.values()]
 
 
 def _subtree_ends(depths: list[int]) -> list[int]:

@@ -132,18 +132,25 @@ class Trainer(GRPOTrainer):
         prompts, prompt_mask = padded([rollout.prompt for rollout, _ in rows], "left")
         replies, reply_mask = padded([rollout.reply for rollout, _ in rows], "right")
         inputs = {"prompt_ids": prompts, "prompt_mask": prompt_mask, "completion_ids": replies}
-        inputs |= {"completion_mask": reply_mask, "advantages": prompts.new_tensor([a for _, a in rows], dtype=torch.float)}
+        inputs |= {
+            "completion_mask": reply_mask,
+            "advantages": prompts.new_tensor([a for _, a in rows], dtype=torch.float),
+        }
         if self.beta:
             ids, mask = torch.cat([prompts, replies], 1), torch.cat([prompt_mask, reply_mask], 1)
             with torch.no_grad(), self.model.disable_adapter():
-                inputs["ref_per_token_logps"] = self._get_per_token_logps_and_entropies(model, ids, mask, replies.shape[1])[0]
+                inputs["ref_per_token_logps"] = self._get_per_token_logps_and_entropies(
+                    model, ids, mask, replies.shape[1]
+                )[0]
         return inputs
 
     def _get_per_token_logps_and_entropies(
         self, model: Any, input_ids: Tensor, attention_mask: Tensor, logits_to_keep: int, **options: Any
     ) -> tuple[Tensor, Tensor | None, Tensor | None]:
         if not self.shares:
-            return super()._get_per_token_logps_and_entropies(model, input_ids, attention_mask, logits_to_keep, **options)
+            return super()._get_per_token_logps_and_entropies(
+                model, input_ids, attention_mask, logits_to_keep, **options
+            )
         real, in_reply = attention_mask.bool(), attention_mask[:, -logits_to_keep:].bool()
         sequences = [ids[mask].tolist() for ids, mask in zip(input_ids, real, strict=True)]
         tree = sharing.Tree([sequence[:-1] for sequence in sequences], input_ids.device)

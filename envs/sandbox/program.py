@@ -75,7 +75,11 @@ class Candidate:
             self.failure = Outcome(ending.breach[0], feedback=ending.breach[1])
         elif self.vanished and (code := ending.exit_code) is not None:
             self.killed = -code in (signal.SIGKILL, signal.SIGTERM)
-            how = f"exited with status {code}" if code >= 0 else f"was ended by signal {-code} ({signal.strsignal(-code)})"
+            how = (
+                f"exited with status {code}"
+                if code >= 0
+                else f"was ended by signal {-code} ({signal.strsignal(-code)})"
+            )
             self.failure = Outcome(Status.ERROR, feedback=f"The program {how} before it answered.")
         if self.failure and ending.disk_full:
             raise MachineError(f"the disk that holds {tempfile.gettempdir()} is full")

@@ -86,10 +86,10 @@ def _run(end: int, parent: Channel, policy: Policy, scratch: Path, confine: Call
         os.close(end)
         tick = time.monotonic() + TICK_SECONDS
         while breach is None and exited is None:
-            ready, _, _ = select.select([parent.socket, reader], [], [], max(0.0, tick - time.monotonic()))
+            ready, _, _ = select.select([parent.socket.fileno(), reader], [], [], max(0.0, tick - time.monotonic()))
             if reader in ready:
                 output = (output + os.read(reader, 1 << 16))[-OUTPUT_BYTES:]
-            if parent.socket in ready:
+            if parent.socket.fileno() in ready:
                 break
             if time.monotonic() >= tick:
                 done, state = os.waitpid(pid, os.WNOHANG)

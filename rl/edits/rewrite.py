@@ -32,7 +32,7 @@ def apply(parent: str, reply: str) -> str:
 
 
 def _fenced(reply: str) -> Iterator[str]:
-    opening, body = None, []
+    opening, body = None, list[str]()
     for line in blocks.lines_of(reply):
         fence = FENCE.match(line)
         if not opening:

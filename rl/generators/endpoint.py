@@ -95,7 +95,9 @@ class Endpoint:
         if prefill:
             body["messages"].append({"role": "assistant", "content": prefill})
             body |= {"continue_final_message": True, "add_generation_prompt": False, "stop": list(request.stop)}
-        completion = self._post({name: value for name, value in (body | self.config.request).items() if value is not None})
+        completion = self._post(
+            {name: value for name, value in (body | self.config.request).items() if value is not None}
+        )
         choice = completion.choices[0]
         text = self._without_key(choice.message.content or "").removeprefix(prefill)  # Some servers repeat it.
         tokens = completion.usage and completion.usage.completion_tokens

@@ -61,7 +61,7 @@ class Local:
             logits = network(input_ids=tokens, position_ids=positions, sharing=memory, use_cache=False).logits[:, 0]
 
     def _sample_stock(self, rows: list[Row]) -> None:
-        """For any other architecture: `generate` runs the model on rows of one prompt, and is made to take our picks."""
+        """For other architectures: `generate` runs the model on rows of one prompt, and is made to take our picks."""
 
         def force(_: Tensor, logits: Tensor) -> Tensor:
             return torch.full_like(logits, -torch.inf).scatter_(1, self._pick(rows, logits), 0.0)

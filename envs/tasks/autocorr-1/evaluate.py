@@ -62,7 +62,8 @@ def autoconvolution(h: list[int]) -> list[int]:
     def number(groups: list[int]) -> decimal.Decimal:
         return decimal.Decimal("".join(f"{group + offset:d}" for group in groups))
 
-    with decimal.localcontext(prec=decimal.MAX_PREC, Emax=decimal.MAX_EMAX, traps=[decimal.Inexact]):
+    with decimal.localcontext(prec=decimal.MAX_PREC, Emax=decimal.MAX_EMAX) as context:
+        context.traps[decimal.Inexact] = True
         packed = number(h) - decimal.Decimal(str(offset) * len(h))
         digits = str(packed * packed + decimal.Decimal(str(offset) * count))
     return [int(digits[k * width : (k + 1) * width]) - offset for k in range(count)]

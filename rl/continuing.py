@@ -1,0 +1,89 @@
+"""Whether a command may continue a run: its scores must keep their meaning, and its replay its result."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from upslope.envs import files
+from upslope.envs.errors import UserError
+from upslope.envs.judge import Judge
+from upslope.envs.task import BUILT_IN, Task
+from upslope.rl.config import ADJUSTABLE, LIMITS, Config, Settings, as_config, as_settings
+from upslope.rl.defaults import model_name
+from upslope.rl.run import Run
+
+TASK_SETTINGS = {"task", "param", "data", "timeout"}  # Compared through the tasks that they load.
+CODE = {"verifier", "seed"}
+
+
+class Refused(UserError):
+    def __init__(self, run: Run, reason: str) -> None:
+        super().__init__(
+            f"Cannot continue {run.folder}: {reason}. To build on it, start a new run from its rescored programs "
+            f"and its adapter with `--from {run.folder} --out NEW`. To start afresh, give another --out."
+        )
+
+
+def identify(task: Task, verifier_files: Iterable[str]) -> dict[str, Any]:
+    """All that a task's scores depend on. Its statement and advice may change, and its folder may move."""
+    data = [file for path in map(Path, task.data) for file in (sorted(path.rglob("*")) if path.is_dir() else [path])]
+    identity = {
+        "version": task.spec.version,
+        "direction": task.spec.direction,
+        "parameters": task.spec.params,
+        "limits": task.spec.limits,
+        "data": [files.digest(file) for file in data if file.is_file()],
+        "verifier": {name: files.digest(Path(task.verifier).parent / name) for name in verifier_files},
+        "seed": task.seed,
+    }
+    return msgspec.json.decode(msgspec.json.encode(identity))
+
+
+def settings(run: Run, given: Settings, learns: bool) -> Config:
+    stored = as_settings(run.config)
+    if learns != run.learns:
+        raise Refused(run, f"it was made by `{'train' if run.learns else 'search'}`")
+    if given.get("endpoint") and not run.config.endpoint:
+        raise Refused(run, "it was made without an endpoint")
+    given = given | ({"model": model_name(given["model"])} if given.get("model") and not run.config.endpoint else {})
+    if run.config.checkpoint and given.get("checkpoint") in (
+        run.config.checkpoint,
+        str(Path(run.config.checkpoint).parents[1]),
+    ):
+        del given["checkpoint"]  # A run stood for its newest checkpoint at the time, which was copied.
+    for name in sorted(given.keys() - ADJUSTABLE - TASK_SETTINGS):
+        if given[name] != stored[name]:
+            raise Refused(run, f"its {name} is {stored[name]}, not {given[name]}")
+    if given.keys() & LIMITS:  # New limits replace all of the old ones.
+        stored |= dict.fromkeys(LIMITS)
+    context = min(given.get("context", run.config.context), run.config.context)  # The model's own may have capped it.
+    return as_config(stored | given | {"context": context})
+
+
+def check_ids(run: Run, ids: list[str]) -> None:
+    if ids != (stored := [task.id for task in run.tasks]):
+        raise Refused(run, f"its task is {', '.join(stored)}, not {', '.join(ids)}")
+
+
+def check_tasks(run: Run, judges: Mapping[str, Judge]) -> None:
+    for id, before in run.db.fact("identities", dict[str, dict[str, Any]]).items():
+        now = identify(judges[id].task, before["verifier"])
+        changed = [name for name in before if not _agree(before[name], now[name])]
+        if changed and not (CODE.issuperset(changed) and _upgrade_keeps_scores(run, judges[id])):
+            raise Refused(run, f"the {' and '.join(changed)} of {id} changed")
+
+
+def _agree(before: Any, now: Any) -> bool:
+    """A later release may add a limit or a parameter, which the run knows nothing of."""
+    return all(now.get(key) == value for key, value in before.items()) if isinstance(before, dict) else before == now
+
+
+def _upgrade_keeps_scores(run: Run, judge: Judge) -> bool:
+    """Upgrades touch the built-in tasks' files, and raise their version when scores change meaning."""
+    if not Path(judge.task.verifier).is_relative_to(BUILT_IN):
+        return False
+    return all(
+        judge.score(each.source or "").score == each.score for each in (run.seed(judge.task), run.best(judge.task))
+    )

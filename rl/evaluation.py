@@ -1,0 +1,61 @@
+"""A frozen checkpoint against its base model: the same searches, seeds and budget for both."""
+
+import hashlib
+import statistics
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from upslope.envs import files
+from upslope.envs.task import Task, load_tasks
+from upslope.rl import checkpoints, continuing, loop
+from upslope.rl.config import Settings, as_config, as_settings
+from upslope.rl.run import Run, exists
+
+# An adapter has learnt one way of being asked, so by default it is asked in that way.
+INHERITED = ("parents", "samples", "edit", "details", "reply_tokens", "temperature", "sampler", "mean_rank")
+
+
+def evaluate(name: str, given: Settings, seeds: int, steps: int, report: loop.Report) -> dict[str, Any]:
+    adapter = checkpoints.locate(name)
+    settings: Settings = {"model": checkpoints.settings_of(adapter)["model"]}
+    trained_on = None
+    if exists(adapter.parents[1]):
+        with Run.open(adapter.parents[1]) as run:
+            settings |= {key: value for key, value in as_settings(run.config).items() if key in INHERITED}
+            trained_on = [task.id for task in run.tasks]
+    if given.get("edit", settings.get("edit")) != settings.get("edit"):
+        settings.pop("reply_tokens", None)
+    config = as_config(settings := settings | given)
+    out = Path(config.out or "runs/evaluations")
+    results = {}
+    for task in load_tasks(config.task, config.param, config.data, config.timeout):
+        own = settings | {"task": [task.name], "param": task.spec.params, "steps": steps}
+        arms = {"base": own, "checkpoint": own | {"checkpoint": str(adapter)}}
+        results[task.id] = {"direction": task.spec.direction} | {
+            arm: _arm(arm, task, arms[arm], range(config.seed, config.seed + seeds), out, report) for arm in arms
+        }
+    return {
+        "checkpoint": str(adapter),
+        "model": config.model,
+        "trained_on": trained_on,
+        "steps": steps,
+        "tasks": results,
+    }
+
+
+def _arm(arm: str, task: Task, settings: Settings, seeds: range, out: Path, report: loop.Report) -> dict[str, Any]:
+    """Each search is an ordinary run, in a folder named after all that decides it, so none is ever done twice."""
+    weights = files.digest(Path(settings["checkpoint"], checkpoints.WEIGHTS)) if "checkpoint" in settings else None
+    deciding = {key: value for key, value in settings.items() if key not in ("steps", "out", "seed", "workers")}
+    code = [path.name for path in Path(task.verifier).parent.glob("*.py")]
+    identity = msgspec.json.encode([deciding, weights, task, continuing.identify(task, code)], order="sorted")
+    folders = [out / task.id / f"{arm}-{hashlib.sha256(identity).hexdigest()[:8]}-seed{seed}" for seed in seeds]
+    scores = []
+    for seed, folder in zip(seeds, folders, strict=True):
+        loop.execute(settings | {"seed": seed, "out": str(folder)}, learns=False, report=lambda _: None)
+        with Run.open(folder) as run:
+            scores.append(run.db.top(task.id, 1, through_step=settings["steps"])[0].score or 0.0)
+        report(f"{task.id}, {arm}, seed {seed}: {scores[-1]:.10g}")
+    return {"best_scores": scores, "mean": statistics.fmean(scores), "runs": list(map(str, folders))}

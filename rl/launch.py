@@ -1,0 +1,91 @@
+"""From a user's settings to a search that is ready to step, whether its run is new or continued."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import msgspec
+import yaml
+
+from upslope.envs import files
+from upslope.envs.errors import UserError
+from upslope.envs.judge import Judge
+from upslope.envs.task import load_tasks, locate
+from upslope.rl import checkpoints, continuing, defaults, starting
+from upslope.rl.config import Config, Settings, as_config, as_settings
+from upslope.rl.run import BEST, CONFIG, Run, exists, locked
+from upslope.rl.search import Search
+
+
+@contextmanager
+def open_search(given: Settings, learns: bool) -> Iterator[Search]:
+    if learns and given.get("endpoint"):
+        raise UserError("A model behind --endpoint cannot be trained. `upslope search` uses one as it is.")
+    given = given | {
+        key: str(Path(given[key]).expanduser().resolve()) for key in ("from", "checkpoint") if given.get(key)
+    }
+    folder = Path(given.get("out") or _default_folder(given, learns)).expanduser()
+    if given.get("from") == str(folder.resolve()):
+        raise UserError(f"--from starts a new run, so it needs an --out other than {folder}.")
+    with locked(folder), ExitStack() as stack:
+        run, judges = _continue(folder, given, learns, stack) or _start(folder, given, learns, stack)
+        files.write(folder / CONFIG, yaml.safe_dump(as_settings(run.config), sort_keys=False))
+        if run.config.checkpoint and run.db.last_step() < 0 and not checkpoints.newest(folder):
+            checkpoints.adopt(Path(run.config.checkpoint), folder)
+        yield Search(run, judges)
+
+
+def _start(folder: Path, given: Settings, learns: bool, stack: ExitStack) -> tuple[Run, dict[str, Judge]]:
+    """What is quick to check comes first, and nothing is written until all of it has passed."""
+    starting.check_folder(folder)
+    given = starting.inheritance(given) | given
+    judges = _judges(as_config(given), folder, stack)
+    seeds = {id: starting.score_seed(judge) for id, judge in judges.items()}
+    config = _anchored(defaults.complete(given), judges)
+    starting.check_settings(config, [judge.task for judge in judges.values()], learns)
+    for name in (BEST, checkpoints.FOLDER):  # Of an earlier start here that never got a reply.
+        shutil.rmtree(folder / name, ignore_errors=True)
+    starting.create(folder, config, learns, judges, seeds)
+    return stack.enter_context(Run.open(folder, write=True)), judges
+
+
+def _continue(folder: Path, given: Settings, learns: bool, stack: ExitStack) -> tuple[Run, dict[str, Judge]] | None:
+    if not exists(folder):
+        return None
+    with ExitStack() as opened:
+        run = opened.enter_context(Run.open(folder, write=True))
+        try:
+            if given.get("task"):
+                continuing.check_ids(run, [locate(name).name for name in given["task"]])
+            config = continuing.settings(run, given, learns)
+            judges = _judges(config, folder, opened)
+            continuing.check_tasks(run, judges)
+        except continuing.Refused:
+            if run.db.step(1):
+                raise
+            return None  # It never got a reply, as after a wrong model name, so there is nothing to keep.
+        run.config, run.tasks = _anchored(config, judges), [judge.task for judge in judges.values()]
+        run.db.remember(
+            config=run.config, tasks=run.tasks, **({"sandbox": "limits"} if config.sandbox == "limits" else {})
+        )
+        stack.enter_context(opened.pop_all())
+    return run, judges
+
+
+def _judges(config: Config, folder: Path, stack: ExitStack) -> dict[str, Judge]:
+    if not config.task:
+        raise UserError("Name a task with --task. `upslope tasks` lists the built-in ones.")
+    tasks = load_tasks(config.task, config.param, config.data, config.timeout)
+    return {task.id: stack.enter_context(Judge(task, config.sandbox, config.workers, hide=[folder])) for task in tasks}
+
+
+def _anchored(config: Config, judges: dict[str, Judge]) -> Config:
+    """With whole paths, so that `--out RUN` alone continues the run from any working folder."""
+    tasks = [judge.task for judge in judges.values()]
+    return msgspec.structs.replace(config, task=[task.name for task in tasks], data=tasks[0].data, out=None)
+
+
+def _default_folder(given: Settings, learns: bool) -> Path:
+    name = "+".join(locate(task).name for task in (starting.inheritance(given) | given).get("task", [])) or "run"
+    return Path("runs", name + ("" if learns else "-search") + (f"-seed{given['seed']}" if given.get("seed") else ""))

@@ -1,0 +1,57 @@
+"""Where a run stands against its limits."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from upslope.buffers.records import Attempt
+from upslope.envs.outcome import Status
+from upslope.rl.run import Run
+
+
+@dataclass(frozen=True)
+class Progress:
+    step: int
+    best: dict[str, float | None]
+    valid: float  # Shares of the step's replies.
+    improving: float
+    tokens: int
+    seconds_left: float | None
+
+
+class Budget:
+    """Limits are totals over the run's life, and are checked between steps."""
+
+    def __init__(self, run: Run) -> None:
+        self.run, self.config, self.step = run, run.config, run.db.last_step()
+        self.tokens, seconds = run.db.spent()
+        self.seconds = seconds.total
+
+    def reached(self) -> str | None:
+        """The name of a limit that the run has reached."""
+        if (target := self.config.target) is not None:
+            bests = [(task, self.run.best(task).score) for task in self.run.tasks]
+            met = all(score is not None and task.fitness(score) >= task.fitness(target) for task, score in bests)
+            if met and not self.run.db.step(self.step + 1):  # An open step is finished first, as without the break.
+                return "target"
+        return next((name for name, (used, limit) in self._limits().items() if used >= limit), None)
+
+    def charge(self, attempts: Sequence[Attempt]) -> Progress:
+        """Count the step that has just ended."""
+        self.step += 1
+        tokens, seconds = self.run.db.spent(since_step=self.step)
+        self.tokens, self.seconds = self.tokens + tokens, self.seconds + seconds.total
+        valid = sum(attempt.status == Status.OK for attempt in attempts) / len(attempts)
+        improving = sum(map(self._beats_its_parent, attempts)) / len(attempts)
+        left = [self.seconds * max(limit / used - 1, 0) for used, limit in self._limits().values() if used]
+        best = {task.id: self.run.best(task).score for task in self.run.tasks}
+        return Progress(self.step, best, valid, improving, self.tokens, min(left, default=None))
+
+    def _beats_its_parent(self, child: Attempt) -> bool:
+        if child.fitness is None or child.parent is None:
+            return False
+        parent = self.run.db.attempt(child.parent).fitness
+        return parent is not None and child.fitness > parent
+
+    def _limits(self) -> dict[str, tuple[float, float]]:
+        used = {"steps": self.step, "minutes": self.seconds / 60, "tokens": self.tokens}
+        return {name: (used[name], limit) for name in used if (limit := getattr(self.config, name)) is not None}

@@ -1,0 +1,122 @@
+"""A run's folder: the database, the resolved settings, checkpoints and best/."""
+
+import fcntl
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, Self
+
+import msgspec
+
+from upslope.buffers.database import Database
+from upslope.buffers.records import Attempt, Key
+from upslope.buffers.schema import damaged
+from upslope.envs.errors import UserError
+from upslope.envs.task import Task
+from upslope.rl import checkpoints
+from upslope.rl.config import Config
+
+DATABASE, CONFIG, BEST = "run.db", "config.yaml", "best"
+
+
+class Run:
+    def __init__(self, folder: Path, db: Database) -> None:
+        self.folder, self.db = folder, db
+        self.config = db.fact("config", Config)
+        self.tasks = db.fact("tasks", list[Task])
+        self.learns = db.fact("learns", bool)
+
+    @classmethod
+    @contextmanager
+    def open(cls, folder: Path, write: bool = False) -> Iterator[Self]:
+        if not exists(folder):
+            raise UserError(
+                f"{folder} is not a run: {f'it has no {DATABASE}' if folder.exists() else 'no such folder'}."
+            )
+        with Database.open(folder / DATABASE, write) as db:
+            try:
+                yield cls(folder, db)
+            except msgspec.DecodeError as error:
+                raise damaged(folder / DATABASE, error) from None
+
+    def seed(self, task: Task) -> Attempt:
+        return self.db.attempt(Key(0, [each.id for each in self.tasks].index(task.id)).id)
+
+    def best(self, task: Task) -> Attempt:
+        return self.db.best(task.id) or self.seed(task)
+
+    def summary(self) -> dict[str, Any]:
+        statuses, (tokens, seconds) = self.db.statuses(), self.db.spent()
+        checkpoint = checkpoints.newest(self.folder)
+        tasks = {
+            task.id: {
+                "direction": task.spec.direction,
+                "seed_score": self.seed(task).score,
+                "best_score": self.best(task).score,
+                "best_step": Key.of(self.best(task).id).step,
+            }
+            for task in self.tasks
+        }
+        return {
+            "run": str(self.folder),
+            "command": "train" if self.learns else "search",
+            "model": self.config.model,
+            "step": max(self.db.last_step(), 0),
+            "attempts": sum(statuses.values()),
+            "statuses": {status: count for status, count in statuses.items() if count},
+            **tasks[self.tasks[0].id],
+            "tasks": tasks,
+            "tokens": tokens,
+            "seconds": msgspec.to_builtins(seconds),
+            "sandbox": self.db.fact("sandbox", str),
+            "best": str(self.folder / BEST),
+            "checkpoint": str(checkpoint) if checkpoint else None,
+        }
+
+
+def exists(folder: Path) -> bool:
+    return (folder / DATABASE).exists()
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Be the run's only writer. The kernel frees the lock however the process ends."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except (FileExistsError, NotADirectoryError, PermissionError) as error:
+        raise UserError(f"Cannot make the folder {folder}: {error.strerror}.") from None
+    with _descriptor(folder) as descriptor:
+        deadline = time.monotonic() + 2  # A writer that was just stopped may still be closing.
+        while not _try_lock(descriptor, fcntl.LOCK_EX):
+            if time.monotonic() > deadline:
+                raise UserError(f"Another process is writing {folder}. Stop it first, or choose another --out.")
+            time.sleep(0.05)
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                folder.rmdir()  # Only if it is empty: a run that could not start leaves nothing behind.
+
+
+def is_running(folder: Path) -> bool:
+    with _descriptor(folder) as descriptor:
+        return not _try_lock(descriptor, fcntl.LOCK_SH)
+
+
+@contextmanager
+def _descriptor(folder: Path) -> Iterator[int]:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def _try_lock(descriptor: int, kind: int) -> bool:
+    try:
+        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

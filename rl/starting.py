@@ -1,0 +1,91 @@
+"""Making a new run: its seeds, and what it takes over from another run."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from random import Random
+
+from upslope.buffers.database import Database
+from upslope.buffers.fingerprint import fingerprint
+from upslope.buffers.records import Attempt, Key
+from upslope.envs.errors import UserError
+from upslope.envs.judge import Judge
+from upslope.envs.outcome import Outcome, Status
+from upslope.envs.task import Task
+from upslope.rl import checkpoints, continuing
+from upslope.rl.config import Config, Settings
+from upslope.rl.defaults import model_name
+from upslope.rl.edits import FORMATS
+from upslope.rl.edits.plan import NoEdit
+from upslope.rl.run import BEST, CONFIG, DATABASE, Run, exists
+
+IMPORTED = 100  # Programs that `--from` rescores for each task.
+
+
+def inheritance(given: Settings) -> Settings:
+    """What `--from` supplies unless the user says otherwise: the problem, the model, and its adapter."""
+    if not given.get("from"):
+        return {}
+    with Run.open(Path(given["from"])) as source:
+        config, adapter = source.config, checkpoints.newest(source.folder)
+    inherited: Settings = {} if given.get("task") else {"task": config.task, "param": config.param, "data": config.data}
+    if given.get("endpoint") or given.get("checkpoint") or config.endpoint:
+        return inherited
+    if model_name(given.get("model") or config.model or "") != config.model:
+        return inherited
+    return inherited | {"model": config.model} | ({"checkpoint": str(adapter)} if adapter else {})
+
+
+def check_folder(folder: Path) -> None:
+    for name in (CONFIG, BEST, checkpoints.FOLDER):
+        if (folder / name).exists() and not exists(folder):
+            raise UserError(
+                f"{folder} has {name} but no {DATABASE}: it is a damaged run, or not one. Choose another --out."
+            )
+
+
+def score_seed(judge: Judge) -> Outcome:
+    outcome = judge.score(judge.task.seed)
+    if outcome.status != Status.OK:
+        raise UserError(
+            f"The run cannot start: the seed of {judge.task.id} gets `{outcome.status}`. {outcome.feedback}"
+        )
+    return outcome
+
+
+def check_settings(config: Config, tasks: list[Task], learns: bool) -> None:
+    if learns and config.samples < 2:
+        raise UserError("Training compares a parent's replies with each other, so --samples must be at least 2.")
+    if config.reply_tokens >= config.context:
+        raise UserError(
+            f"--reply-tokens {config.reply_tokens} leaves no room for a prompt in a context of {config.context}."
+        )
+    for task in tasks:
+        try:
+            FORMATS[config.edit](task.seed, Random())
+        except NoEdit as reason:
+            raise UserError(f"The seed of {task.id} does not suit `--edit {config.edit}`: {reason}.") from None
+
+
+def create(
+    folder: Path, config: Config, learns: bool, judges: Mapping[str, Judge], seeds: Mapping[str, Outcome]
+) -> None:
+    tasks = [judge.task for judge in judges.values()]
+    with Database.create(folder / DATABASE) as db:
+        identities = {id: continuing.identify(judge.task, judge.verifier_files()) for id, judge in judges.items()}
+        db.remember(config=config, tasks=tasks, learns=learns, identities=identities, sandbox=config.sandbox)
+        for group, task in enumerate(tasks):
+            sources = [task.seed, *(_programs_of(Path(config.from_run), task) if config.from_run else [])]
+            attempts = [
+                Attempt(Key(0, group, n).id, task.id, "imported" if n else "seed", source=s, fingerprint=fingerprint(s))
+                for n, s in enumerate(sources)
+            ]
+            db.add(attempts)
+            db.finish(attempts[0], seeds[task.id], task.fitness(seeds[task.id].score or 0.0))
+
+
+def _programs_of(folder: Path, task: Task) -> list[str]:
+    """The best of the task of the same name, or else of every task: rescoring shows which of them fit."""
+    with Run.open(folder) as source:
+        ids = [each.id for each in source.tasks]
+        best = [attempt for id in ([task.id] if task.id in ids else ids) for attempt in source.db.top(id, IMPORTED)]
+    return [attempt.source for attempt in best if attempt.source]

@@ -1,0 +1,47 @@
+"""Compare a frozen checkpoint with its base model, at equal budget, on any tasks. The same command continues."""
+
+import argparse
+import sys
+from typing import Any
+
+from upslope import cli, flags, search
+from upslope.envs.errors import UserError
+from upslope.terminal import Answer, table
+
+SETTINGS = "task param data timeout seed steps parents samples edit details temperature reply_tokens context"
+MACHINE = "device dtype cache_tokens workers sandbox"
+STEPS = 10
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("source", metavar="RUN_OR_CHECKPOINT", help="a checkpoint, or a run for its newest")
+    parser.add_argument(
+        "--seeds", metavar="N", type=int, default=3, help="searches for each task and model (default: 3)"
+    )
+    parser.add_argument("--out", metavar="DIR", help="where the searches are kept (default: runs/evaluations)")
+    flags.add_settings(parser, f"{SETTINGS} {MACHINE}".split())
+
+
+def run(args: argparse.Namespace) -> Answer:
+    from upslope.rl.evaluation import evaluate
+
+    given = flags.settings(args)
+    if not given.get("task"):
+        raise UserError("Name the tasks to evaluate on with --task.")
+    if not 1 <= args.seeds <= 1000:
+        raise UserError("--seeds must be between 1 and 1,000.")
+    result = evaluate(args.source, given, args.seeds, given.get("steps", STEPS), search.show)
+    rows = [["task", "better", "base: mean (range)", "checkpoint: mean (range)", ""]]
+    for id, task in result["tasks"].items():
+        seen = "trained on it" if id in (result["trained_on"] or []) else ""
+        better = "higher" if task["direction"] == "max" else "lower"
+        rows.append([id, better, _spread(task["base"]), _spread(task["checkpoint"]), seen])
+    return Answer(result, f"Best score after {result['steps']} steps, over {args.seeds} seeds:\n{table(rows)}")
+
+
+def _spread(arm: dict[str, Any]) -> str:
+    return f"{arm['mean']:.6g} ({min(arm['best_scores']):.6g} to {max(arm['best_scores']):.6g})"
+
+
+if __name__ == "__main__":
+    cli.main(["evaluate", *sys.argv[1:]])

@@ -1,0 +1,37 @@
+"""Show where a run stands, also while it runs."""
+
+import argparse
+from pathlib import Path
+
+from upslope.rl.run import Run, is_running
+from upslope.terminal import Answer, duration, table
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", metavar="RUN", type=Path, help="the run's folder")
+
+
+def run(args: argparse.Namespace) -> Answer:
+    with Run.open(args.run) as opened:
+        summary = opened.summary()
+    summary["running"] = is_running(args.run)
+    statuses = ", ".join(f"{count:,} {status}" for status, count in summary["statuses"].items())
+    seconds = summary["seconds"]
+    parts = ", ".join(f"{part} {duration(spent)}" for part, spent in seconds.items())
+    rows = [
+        ["run", f"{summary['run']} ({summary['command']}, {'running' if summary['running'] else 'not running'})"],
+        ["model", summary["model"]],
+        ["step", str(summary["step"])],
+        ["attempts", f"{summary['attempts']:,}" + (f" ({statuses})" if statuses else "")],
+        *([id, _scores(task)] for id, task in summary["tasks"].items()),
+        ["tokens", f"{summary['tokens']:,}"],
+        ["time", f"{duration(sum(seconds.values()))} ({parts})"],
+        ["sandbox", summary["sandbox"]],
+        ["checkpoint", summary["checkpoint"] or "none"],
+    ]
+    return Answer(summary, table(rows))
+
+
+def _scores(task: dict[str, object]) -> str:
+    better = "higher" if task["direction"] == "max" else "lower"
+    return f"best {task['best_score']!r} from step {task['best_step']}; seed {task['seed_score']!r}; {better} is better"

@@ -1,0 +1,34 @@
+"""What commands print."""
+
+import os
+import re
+import sys
+from typing import Any, NamedTuple, TextIO
+
+CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+class Answer(NamedTuple):
+    data: dict[str, Any]  # For --json.
+    text: str
+    status: int = 0
+
+
+def say(text: str, stream: TextIO | None = None) -> None:
+    """Print text that may hold a program's output, so that none of it can steer the terminal."""
+    stream = stream or sys.stdout
+    printable = CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
+    try:
+        print(printable, file=stream, flush=True)
+    except BrokenPipeError:  # The reader has gone, as `head` does. That is no reason to stop a run.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def table(rows: list[list[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes // 60}h{minutes % 60:02}m" if minutes >= 60 else f"{minutes}m{rest:02}s"
