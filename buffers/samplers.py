@@ -16,6 +16,7 @@ class Rank(msgspec.Struct, tag="rank"):
 
     def add(self, id: int, fitness: float, length: int, seed: bool) -> None:
         # Edits that change nothing would otherwise fill the top with one score. The shortest program stands for it.
+        fitness = float(f"{fitness:.12g}")  # The last digits are rounding noise.
         place = bisect_left(self.members, (fitness,))
         if place < len(self.members) and self.members[place][0] == fitness:
             self.members[place] = min(self.members[place], (fitness, length, id))

@@ -14,7 +14,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, Genera
 from upslope.buffers.records import Prompt
 from upslope.envs.errors import MachineError, UserError
 from upslope.envs.judge import usable_cores
-from upslope.rl import sharing
+from upslope.rl import kernels, sharing
 from upslope.rl.config import Config
 
 transformers.logging.set_verbosity_error()
@@ -45,6 +45,7 @@ class Model:
             self.network = AutoModelForCausalLM.from_pretrained(
                 config.model, dtype=config.dtype, device_map=config.device, trust_remote_code=False
             )
+        self.network.requires_grad_(False)
         self.ends = _end_tokens(self.tokenizer, self.network)
         # The makers' top-k and repetition penalty would make the sampler differ from the policy that is trained.
         self.network.generation_config = GenerationConfig()
@@ -53,7 +54,8 @@ class Model:
             self.network.set_attn_implementation(sharing.ATTENTION)
         if adapter or trainable:
             self.network = _with_adapter(self.network, config, adapter, trainable)
-        self.network.eval()
+        kernels.speed_up(self.network.eval())
+        kernels.keep_freed_memory()
         self.encode = lru_cache(maxsize=64)(self._encode)
 
     def _encode(self, prompt: Prompt) -> list[int]:

@@ -19,12 +19,13 @@ class Site(NamedTuple):
     start: int
     end: int
     extensible: bool
+    weight: int
 
 
 def plan(parent: str, random: Random) -> Plan:
     if not (choices := sites(parent)):
         raise NoEdit("it has no assignment, `return` or condition that may change")
-    start, end, extensible = random.choice(choices)
+    start, end, extensible, _ = random.choices(choices, [site.weight for site in choices])[0]
     extend = extensible and random.random() < 0.5
     head = f"{parent[:end]} {random.choice('+-*')}" if extend else parent[:start].rstrip(" ")
     lead = "".join(line for line in blocks.lines_of(head) if not blocks.MARKER.match(line))
@@ -55,7 +56,7 @@ def sites(source: str) -> list[Site]:
         start, end = offset(node.lineno, node.col_offset), offset(node.end_lineno or 1, node.end_col_offset or 0)
         start, end = _with_brackets(source, start, end)
         if any(start in span and end <= span.stop for span in spans):
-            found.append(Site(start, end, extensible))
+            found.append(Site(start, end, extensible, _weight(node)))
     return sorted(found)
 
 
@@ -66,6 +67,12 @@ def _expressions(tree: ast.AST) -> Iterator[tuple[ast.expr, bool]]:
             yield node.value, not container
         elif isinstance(node, ast.If | ast.While):
             yield node.test, False
+
+
+def _weight(node: ast.expr) -> int:
+    """Formulas and constants are where a program's choices lie. The rest is mostly plumbing, which an edit breaks."""
+    chooses = any(isinstance(part, ast.BinOp | ast.UnaryOp | ast.Compare | ast.Constant) for part in ast.walk(node))
+    return 5 if chooses else 1
 
 
 def _with_brackets(source: str, start: int, end: int) -> tuple[int, int]:

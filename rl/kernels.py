@@ -1,0 +1,78 @@
+"""Faster linear layers that compute the same thing. Nearly all of a small model's time on a CPU goes into them."""
+
+import ctypes
+import platform
+from functools import partial
+from typing import Any
+
+import psutil
+import torch
+from torch import Tensor
+from torch.nn.functional import linear
+
+PACKED_ROWS = 32  # The batch size that weights are laid out for. Others work too.
+
+
+def speed_up(network: torch.nn.Module) -> None:
+    frozen = [layer for layer in network.modules() if type(layer) is torch.nn.Linear and _suits_onednn(layer.weight)]
+    # Sampling multiplies a few rows at a time, where laying the weights out anew for each product is most of the cost.
+    pack = 4 * sum(layer.weight.nbytes for layer in frozen) < psutil.virtual_memory().total
+    for layer in frozen:
+        packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight, PACKED_ROWS) if pack else layer.weight
+        layer.forward = partial(_frozen_forward, layer, packed)  # type: ignore[method-assign]
+    for module in network.modules():
+        if _is_plain_lora(module):
+            adapter = (module.lora_A["default"], module.lora_B["default"], module.scaling["default"])  # type: ignore[index]
+            module.forward = partial(_lora_forward, module, module.base_layer, *adapter)
+
+
+def keep_freed_memory() -> None:
+    """glibc hands each large tensor's pages back to the kernel, and faulting them in again is a fifth of an update."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        ctypes.CDLL(None).mallopt(trim_threshold, (1 << 31) - 1)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
+
+
+def _suits_onednn(weight: Tensor) -> bool:
+    """PyTorch's default is MKL, which leaves half of an AMD processor's width unused."""
+    if not (weight.is_cpu and platform.machine() == "x86_64" and torch.backends.mkldnn.is_available()):
+        return False
+    return not weight.requires_grad and (weight.dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported())
+
+
+def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(x.to(weight.dtype), weight, bias, "none", [], "")
+
+
+class _Frozen(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, x: Tensor, layer: Any, packed: Tensor) -> Tensor:
+        context.weight = layer.weight
+        return _product(x, packed, layer.bias)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:  # type: ignore[override]
+        return _product(gradient, context.weight.T), None, None
+
+
+def _frozen_forward(layer: Any, packed: Tensor, x: Tensor) -> Tensor:
+    return _Frozen.apply(x, layer, packed) if x.requires_grad else _product(x, packed, layer.bias)
+
+
+def _is_plain_lora(module: Any) -> bool:
+    return (
+        type(getattr(module, "base_layer", None)) is torch.nn.Linear
+        and "default" in getattr(module, "lora_A", {})
+        and not module.lora_variant
+        and module.lora_B["default"].bias is None
+    )
+
+
+def _lora_forward(module: Any, base: Any, down: Any, up: Any, scale: float, x: Tensor) -> Tensor:
+    """PEFT's sum in one fused call. The adapter is never merged, so bf16 cannot round a small update away."""
+    y = base.forward(x)
+    if module.disable_adapters:
+        return y
+    low = linear(x.flatten(0, -2).to(y.dtype), down.weight.to(y.dtype))
+    return torch.addmm(y.flatten(0, -2), low, up.weight.to(y.dtype).T, alpha=scale).view_as(y)
