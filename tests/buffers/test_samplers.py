@@ -1,0 +1,74 @@
+import math
+from collections import Counter
+from random import Random
+
+import msgspec
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from upslope.buffers.samplers import Islands, Rank, Sampler
+
+
+def filled(sampler, fitnesses):
+    for id, fitness in enumerate(fitnesses):
+        sampler.add(id, fitness, length=1, seed=id == 0)
+    return sampler
+
+
+def shares(sampler, draws=20_000):
+    random = Random(0)
+    return {id: count / draws for id, count in Counter(sampler.draw(random) for _ in range(draws)).items()}
+
+
+def islands(capacity=10_000, archive=1000, count=10):
+    return Islands(capacity, archive, [[] for _ in range(count)])
+
+
+def test_rank_chances_fall_exponentially():
+    drawn = shares(filled(Rank(3.0), range(1000)))
+    for rank in range(4):
+        assert drawn[999 - rank] == pytest.approx(math.exp(-rank / 3) - math.exp(-(rank + 1) / 3), abs=0.01)
+
+
+def test_rank_keeps_the_shortest_of_programs_that_score_alike():
+    sampler = Rank()
+    for id, (fitness, length) in enumerate([(1.0, 50), (1.0 + 1e-15, 90), (1.0, 40), (1.0 + 1e-9, 99)]):
+        sampler.add(id, fitness, length, seed=False)
+    assert shares(sampler).keys() == {2, 3}
+
+
+def test_children_join_the_current_island_which_moves_on_every_hundred():
+    sampler = filled(islands(), [0.0] + [-1.0] * 49)
+    assert [len(island) for island in sampler.islands] == [50] + [1] * 9
+    assert filled(islands(), range(100)).current == 0
+    assert filled(islands(), range(101)).current == 1
+
+
+def test_the_best_tenth_migrates_to_both_neighbours_after_fifty_arrivals():
+    sampler = filled(islands(), range(51))
+    ids = [[id for _, id in island] for island in sampler.islands]
+    assert ids[1] == ids[9] == [0, 46, 47, 48, 49, 50] and ids[2] == [0]
+
+
+def test_parents_come_from_the_island_its_archive_and_everyone():
+    sampler = islands(archive=2)
+    sampler.everyone = [(0.0, 0), (1.0, 1), (2.0, 2), (3.0, 3)]
+    sampler.islands[0] = [(0.0, 0), (2.0, 2)]
+    assert shares(sampler) == pytest.approx({0: 0.1 + 0.05, 1: 0.05, 2: 0.1 + 0.6 + 0.05, 3: 0.05}, abs=0.01)
+
+
+@given(st.lists(st.floats(-9, 9), min_size=1, max_size=200), st.integers(2, 30), st.integers(1, 4))
+def test_the_population_is_bounded_and_keeps_the_best_and_the_newest(fitnesses, capacity, count):
+    sampler = filled(islands(capacity, 3, count), fitnesses)
+    assert len(sampler.everyone) == min(capacity, len(fitnesses))
+    assert sampler.everyone[-1][0] == max(fitnesses)
+    assert len(fitnesses) - 1 in [id for _, id in sampler.everyone]
+    assert all(set(island) <= set(sampler.everyone) and island == sorted(set(island)) for island in sampler.islands)
+    assert sampler.draw(Random(0)) in [id for _, id in sampler.everyone]
+
+
+@pytest.mark.parametrize("make", [Rank, lambda: islands(100, 10, 3)])
+def test_a_stored_sampler_comes_back_the_same(make):
+    sampler = filled(make(), [Random(n).random() for n in range(500)])
+    assert msgspec.json.decode(msgspec.json.encode(sampler), type=Sampler) == sampler

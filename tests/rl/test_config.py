@@ -1,0 +1,67 @@
+from pathlib import Path
+
+import pytest
+from helpers import ROOT
+
+from upslope.envs.errors import UserError
+from upslope.envs.task import built_in_ids
+from upslope.flags import FIELDS
+from upslope.rl import defaults
+from upslope.rl.config import as_config, gather, preset_names
+from upslope.rl.trainer import arguments
+
+
+@pytest.mark.parametrize("name", preset_names())
+def test_every_preset_loads_and_suits_the_trainer(name):
+    config = as_config(gather(name, None, {}))
+    assert (config.parents, config.samples, config.sampler, config.lazy) == (32, 16, "islands", 1)
+    assert config.shaping.keys() <= set(built_in_ids())
+    assert arguments(config, Path("out")).learning_rate == 1e-5
+
+
+def test_the_gpu_default_is_a_valid_config():
+    config = as_config(defaults.MACHINE["cuda"])
+    assert (config.model, config.dtype) == ("Qwen/Qwen3-4B-Instruct-2507", "bfloat16")
+
+
+def test_flags_override_the_file_which_overrides_the_preset():
+    Path("c.yaml").write_text("parents: 3\nsamples: 5\nLearning-Rate: 1e-4\ntask: one\nparam: {a: 1, b: 1}\n")
+    config = as_config(gather("thetaevolve-8b", "c.yaml", {"samples": "7", "param": {"b": "2"}}))
+    assert (config.islands, config.parents, config.samples, config.learning_rate) == (10, 3, 7, 1e-4)
+    assert (config.task, config.param) == (["one"], {"a": 1, "b": "2"})
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("sampels: 4", "c.yaml: unknown key 'sampels'. Did you mean 'samples'"),
+        ("edit: dif", "Did you mean 'diff'"),
+        ("samples: 0", ">= 1 - at `samples`"),
+        ("minutes: .nan", "at `minutes`"),
+        ("- a\n- b", "key: value"),
+        ("a: [", "Cannot read c.yaml.*line 1"),
+        ("shaping: {t: {low: 2, high: 1}}", "below"),
+    ],
+)
+def test_a_wrong_file_is_named_with_its_fault(text, message):
+    Path("c.yaml").write_text(text)
+    with pytest.raises(UserError, match=message):
+        gather(None, "c.yaml", {})
+
+
+def test_defaults_suit_the_model(tiny, server):
+    small = defaults.complete({"model": str(tiny), "device": "cpu"})
+    assert (small.edit, small.details, small.reply_tokens, small.context, small.minutes) == ("line", False, 24, 2048, 5)
+    assert defaults.complete({"model": str(tiny), "edit": "diff", "steps": 1}).reply_tokens == 1024
+    for name, edit in (
+        ("Qwen3-8B", "diff"),
+        ("Qwen2.5-0.5B-Instruct", "line"),
+        ("smol-135m.gguf", "line"),
+        ("big", "diff"),
+    ):
+        assert defaults.complete({"endpoint": server.url, "model": name}).edit == edit
+
+
+def test_the_manual_lists_every_setting():
+    page = (ROOT / "docs" / "configuration.md").read_text()
+    assert [name for name in FIELDS if f"`{name}`" not in page] == []

@@ -1,0 +1,64 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from upslope.buffers.records import Attempt, Key
+from upslope.envs.outcome import Status
+from upslope.rl.rewards import Shaping, advantages, by_rank, by_score, is_lazy
+
+
+def valid(*scores):
+    return [Attempt(0, "t", "reply", status=Status.OK, score=score, fitness=score) for score in scores]
+
+
+def failed(*statuses):
+    return [Attempt(0, "t", "reply", status=Status(status)) for status in statuses]
+
+
+def test_the_penalty_ladder():
+    group = failed("no_edit", "duplicate", "error", "timeout", "memory", "invalid")
+    assert by_rank(group, 0, [0]) == by_score(group, True, None) == [-0.4, -0.3, -0.2, -0.2, -0.2, -0.1]
+
+
+@pytest.mark.parametrize("size", [1, 100_000])
+def test_a_gain_of_1e_7_still_shows_beside_a_failure_in_a_database_of_any_size(size):
+    known = [2.6359830 - n * 1e-6 for n in range(size)][::-1]
+    worse, better, _ = advantages(by_rank(valid(2.6359831, 2.6359832) + failed("error"), known[-1], known))
+    assert better - worse > 0.2
+
+
+def test_rank_by_hand():
+    # Among the database's [1, 2, 3]: 4/8 and 7/8. Among the siblings' [1, 2, 9]: 4/8 and 6/8. The parent's score: 0.
+    assert by_rank(valid(2, 9, 1), parent=1, known=[1, 2, 3]) == [0.5, 0.8125, 0]
+
+
+@given(
+    st.lists(st.integers(-99, 99), min_size=2, max_size=9), st.sets(st.integers(-99, 99)), st.sampled_from([1e-9, 1e9])
+)
+def test_rank_keeps_the_order_needs_no_scale_and_beats_any_failure(scores, known, scale):
+    rewards = by_rank(valid(*scores), -100, sorted(known))
+    assert rewards == by_rank(
+        valid(*(score * scale for score in scores)), -100 * scale, [k * scale for k in sorted(known)]
+    )
+    assert all(
+        (a < b) == (x < y) for a, x in zip(scores, rewards, strict=True) for b, y in zip(scores, rewards, strict=True)
+    )
+    assert all(0 < reward < 1 for reward in rewards)
+
+
+def test_thetaevolves_reward_by_hand():
+    assert by_score(valid(2.5, 99), True, None) == [2.5, 10]
+    assert by_score(valid(2, 0), False, None) == pytest.approx([0.5, 10])
+    assert by_score(valid(0.9, 0.935, 0.97), True, Shaping(0.91, 0.96)) == pytest.approx([0, 1.5, 3])
+    assert by_score(valid(1.75), False, Shaping(1.5, 2.5, power=3)) == pytest.approx([3 * 0.75**3])
+
+
+@pytest.mark.parametrize(("twin", "levels"), [(Key(1), [1, 2, 3]), (Key(2), [2, 3]), (Key(5), [3])])
+def test_lazy_levels(twin, levels):
+    repeat = Attempt(Key(5, 1, 1).id, "t", "reply", parent=Key(1).id, twin=twin.id)
+    assert [level for level in (1, 2, 3) if is_lazy(repeat, level)] == levels
+
+
+def test_advantages_by_hand():
+    assert advantages([1, 2, 3]) == pytest.approx([-1, 0, 1], abs=1e-5)
+    assert advantages([-0.2] * 3) == [0, 0, 0] and advantages([1.0]) == [0]

@@ -1,0 +1,202 @@
+"""Sharing, the fused layers and micro-batching change nothing: the stock model and trainer are the reference."""
+
+import copy
+import random
+import shutil
+from pathlib import Path
+
+import peft
+import pytest
+import torch
+import transformers
+from datasets import Dataset
+from helpers import SMOL
+from hypothesis import given
+from hypothesis import strategies as st
+from trl import GRPOConfig, GRPOTrainer
+
+from upslope.buffers.records import Prompt, Rollout
+from upslope.rl import rewards, sharing
+from upslope.rl.config import Config
+from upslope.rl.generators import Request
+from upslope.rl.generators.local import Local
+from upslope.rl.model import Model
+from upslope.rl.trainer import Trainer
+
+SHAPE = {"vocab_size": 257, "hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "head_dim": 8}
+SHAPE |= {"num_attention_heads": 4, "num_key_value_heads": 2, "initializer_range": 0.2}
+SHAPE |= {"eos_token_id": 0, "bos_token_id": 0, "pad_token_id": None}
+UNSHARED = {"window": ("mistral", {"sliding_window": 16}), "gpt2": ("gpt2", {}), "mamba": ("mamba", {"state_size": 4})}
+
+
+def random_model(tiny, kind):
+    architecture, options = UNSHARED.get(kind, (kind, {}))
+    torch.manual_seed(0)
+    folder = shutil.copytree(tiny, Path(kind).resolve())
+    config = transformers.AutoConfig.for_model(architecture, **SHAPE | options)
+    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    return str(folder)
+
+
+def ours_and_stock(config):
+    """Our model and a plain PEFT model, with the same adapter, well away from zero."""
+    model = Model(config, trainable=True)
+    for name, weight in model.network.named_parameters():
+        if "lora_B" in name:
+            torch.nn.init.normal_(weight, std=0.02)
+    base = transformers.AutoModelForCausalLM.from_pretrained(config.model, dtype=config.dtype)
+    stock = peft.get_peft_model(base, copy.deepcopy(model.network.peft_config["default"]))
+    stock.load_state_dict(model.network.state_dict())
+    return model, stock.eval()
+
+
+def gradient(network):
+    return torch.cat(
+        [w.grad.flatten() for name, w in network.named_parameters() if w.requires_grad and "default" in name]
+    )
+
+
+def stock_loss(config, stock, tokenizer, rollouts, scores):
+    """One step's loss and gradient from an unmodified GRPOTrainer, which works out the advantages itself."""
+    fields = {
+        "prompt_ids": [r.prompt for r in rollouts],
+        "completion_ids": [r.reply for r in rollouts],
+        "logprobs": None,
+    }
+    args = GRPOConfig(
+        "stock", use_cpu=True, bf16=False, loss_type=config.loss, temperature=config.temperature, scale_rewards="none",
+        num_generations=4, per_device_train_batch_size=len(rollouts), max_completion_length=config.reply_tokens,
+        report_to="none", gradient_checkpointing=False, disable_dropout=True,
+    )  # fmt: skip
+    data = Dataset.from_dict({"prompt": ["x"] * 3})
+    options = {"processing_class": tokenizer, "rollout_func": lambda *_: dict(fields), "train_dataset": data}
+    trainer = GRPOTrainer(stock, lambda **_: scores, args, **options)
+    trainer.beta, trainer.current_gradient_accumulation_steps = config.kl, 1
+    stock.train()
+    loss = trainer.compute_loss(stock, trainer._generate_and_score_completions([{"prompt": "x"}] * len(rollouts)))
+    loss.backward()
+    return loss.item()
+
+
+def compare_with_stock(config, equal_prompts=False):
+    numbers = random.Random(0)
+
+    def tokens(count):
+        return [numbers.randrange(1, 257) for _ in range(count)]
+
+    head = tokens(30)
+    prompts = [head + tokens(9 if equal_prompts else count) for count in (9, 0, 40)]
+    replies = [tokens(count) for count in (1, 7, 300, 20, 5, 280, 12, 3, 9, 9)]
+    replies[4:4] = [replies[1], replies[1] + [5]]  # Twins, and one that another starts with.
+    rollouts = [Rollout(prompts[n // 4], reply, []) for n, reply in enumerate(replies)]
+    scores = [1.0, 0.0, 0.5, 0.5, 0.2, 0.9, -0.4, 0.1, 0.3, 0.3, 0.3, 0.3]  # The last group has no signal.
+    centred = [round(score - sum(scores[n // 4 * 4 :][:4]) / 4, 9) for n, score in enumerate(scores)]
+    model, stock = ours_and_stock(config)
+    expected = stock_loss(config, stock, model.tokenizer, rollouts, scores)
+    trainer = Trainer(model, config, Path("ours"))
+    if config.recompute:
+        model.network.gradient_checkpointing_enable({"use_reentrant": False})
+    loss = trainer.accumulate(model.network, list(zip(rollouts, centred, strict=True)))
+    assert loss.item() == pytest.approx(expected, abs=1e-5)
+    assert (gradient(model.network) - gradient(stock)).norm() < 1e-4 * gradient(stock).norm()
+    return model
+
+
+@pytest.mark.filterwarnings("ignore:You are using 'rollout_func'")
+class TestAgainstStock:
+    @pytest.mark.parametrize(
+        "options",
+        [{}, {"loss": "grpo", "batch_tokens": 100}, {"loss": "dr_grpo", "batch_tokens": 400}]
+        + [{"kl": 0.1, "batch_tokens": 100}, {"temperature": 0.7, "recompute": True}],
+    )
+    def test_loss_and_gradients(self, tiny, options):
+        assert compare_with_stock(Config(model=random_model(tiny, "llama"), **options)).shares
+
+    @pytest.mark.parametrize("kind", sorted(sharing.PLAIN_DECODERS))
+    def test_every_architecture_that_shares(self, tiny, kind):
+        assert compare_with_stock(Config(model=random_model(tiny, kind), context=1024)).shares
+
+    @pytest.mark.parametrize("kind", ["window", "gpt2"])
+    def test_other_architectures_take_the_stock_path(self, tiny, kind):
+        config = Config(model=random_model(tiny, kind), context=1024)
+        assert not compare_with_stock(config, equal_prompts=True).shares
+
+
+REQUESTS = {n: Request(Prompt("Guess.", f"x = {'0.5 + ' * (n // 4)}"), seed=n, stop="abcdefghijklm") for n in range(12)}
+
+
+def sample(model, config, requests=REQUESTS):
+    return {id: reply for batch in Local(model, config).generate(requests) for id, reply in batch.items()}
+
+
+@pytest.mark.parametrize("kind", ["llama", "qwen3", *UNSHARED])
+def test_sampled_log_probabilities_are_the_stock_models(tiny, kind):
+    config = Config(model=random_model(tiny, kind), reply_tokens=20, temperature=0.8, context=1024)
+    if kind == "mamba":  # PEFT does not adapt all of its layers.
+        model, stock = Model(config), transformers.AutoModelForCausalLM.from_pretrained(config.model)
+    else:
+        model, stock = ours_and_stock(config)
+    replies = sample(model, config).values()
+    assert len({reply.tokens for reply in replies}) > 3 and {reply.truncated for reply in replies} == {True, False}
+    for reply in replies:
+        prompt, tokens = reply.rollout.prompt, reply.rollout.reply
+        logits = stock(torch.tensor([prompt + tokens])).logits[0, len(prompt) - 1 : -1] / 0.8
+        expected = logits.log_softmax(-1)[range(len(tokens)), tokens]
+        assert reply.rollout.logprobs == pytest.approx(expected.tolist(), abs=1e-4)
+
+
+def test_a_reply_depends_on_its_seed_and_not_on_its_wave(tiny):
+    config = Config(model=str(tiny), reply_tokens=8, context=1024)
+    texts = [
+        {id: reply.text for id, reply in sample(Model(each), each).items()}
+        for each in (config, Config(model=str(tiny), reply_tokens=8, context=1024, cache_tokens=40))
+    ]
+    assert texts[0] == texts[1] and len(set(texts[0].values())) > 6
+
+
+def test_tokens_are_drawn_with_the_models_probabilities(tiny):
+    config = Config(model=str(tiny), reply_tokens=1, context=1024, cache_tokens=10**6)
+    replies = sample(Model(config), config, {n: Request(Prompt("x = 0.51", "x = 0."), n) for n in range(4000)}).values()
+    chances = {reply.text: torch.tensor(reply.rollout.logprobs[0]).exp().item() for reply in replies}
+    assert len(chances) >= 10
+    for text, chance in chances.items():
+        assert sum(reply.text == text for reply in replies) / 4000 == pytest.approx(chance, abs=0.02)
+
+
+@given(st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=6), min_size=1, max_size=8))
+def test_a_packed_token_sees_exactly_its_own_sequence_so_far(sequences):
+    tree = sharing.Tree(sequences, torch.device("cpu"))
+    everything = torch.arange(tree.tokens.shape[1])
+    assert len(everything) == len({tuple(sequence[: n + 1]) for sequence in sequences for n in range(len(sequence))})
+    for sequence, path in zip(sequences, tree.paths, strict=True):
+        assert tree.tokens[0, path].tolist() == sequence and tree.positions[0, path].tolist() == list(range(len(path)))
+        for n, seen in enumerate(tree.sees(torch.tensor(path), everything)):
+            assert seen.nonzero()[:, 0].tolist() == path[: n + 1]
+
+
+def test_long_replies_need_no_mask_and_never_meet_their_siblings():
+    tree = sharing.Tree([[0] * 2000 + [n] * 8000 for n in range(1, 17)], torch.device("cpu"))
+    assert [(block.size, len(block.keys), block.mask) for block in tree.blocks[1:]] == [(8000, 10_000, None)] * 16
+
+
+@pytest.mark.parametrize(("name", "dtype"), [(SMOL, "float32"), (None, "bfloat16")])
+def test_a_rewarded_behaviour_becomes_clearly_more_frequent(tiny, name, dtype):
+    config = Config(
+        model=name or str(tiny), dtype=dtype, reply_tokens=4, context=1024, learning_rate=3e-4 if name else 3e-3
+    )
+    model, prompt = Model(config, trainable=True), Prompt("Write a program.", "```python\nx = 0.")
+
+    def replies(seeds):
+        return list(sample(model, config, {seed: Request(prompt, seed, "\n") for seed in seeds}).values())
+
+    def wanted(reply):
+        return float(reply.text[:1] in ("7", "8", "9"))
+
+    def batches():
+        for step in range(12):
+            group = replies(range(1000 + 16 * step, 1016 + 16 * step))
+            yield list(zip([r.rollout for r in group], rewards.advantages(list(map(wanted, group))), strict=True))
+
+    before = sum(map(wanted, replies(range(100))))
+    Trainer(model, config, Path("out")).learn(batches())
+    assert before < 40 and sum(map(wanted, replies(range(100)))) > 75
