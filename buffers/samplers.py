@@ -5,6 +5,7 @@ from random import Random
 
 import msgspec
 
+NICHE = 0.02  # As a share of the gain over the seed so far.
 Member = tuple[float, int]  # Fitness and attempt id. A list of members is kept sorted, the best last.
 
 
@@ -12,17 +13,19 @@ class Rank(msgspec.Struct, tag="rank"):
     """For small budgets: one of the few best, the chance falling exponentially with the rank."""
 
     mean_rank: float = 3.0
-    members: list[tuple[float, int, int]] = []  # Fitness, length of the source, attempt id.
+    floor: float | None = None  # The first seed's fitness.
+    members: list[tuple[float, int, int]] = []  # Fitness, minus the length of the source, attempt id.
 
     def add(self, id: int, fitness: float, length: int, seed: bool) -> None:
-        # Edits that change nothing would otherwise fill the top with one score. The shortest program stands for it.
-        fitness = float(f"{fitness:.12g}")  # The last digits are rounding noise.
-        place = bisect_left(self.members, (fitness,))
-        if place < len(self.members) and self.members[place][0] == fitness:
-            self.members[place] = min(self.members[place], (fitness, length, id))
-        else:
-            self.members.insert(place, (fitness, length, id))
-        del self.members[: -round(20 * self.mean_rank + 1)]  # Further down, the chance is below 1e-8.
+        self.floor = fitness if self.floor is None else self.floor
+        insort(self.members, (float(f"{fitness:.12g}"), -length, id))  # The last digits are rounding noise.
+        # Slight variations of the best would otherwise fill every rank, so a program stands for those just below it.
+        niche = NICHE * max(self.members[-1][0] - self.floor, 0.0)
+        kept = [self.members[-1]]
+        for member in reversed(self.members):
+            if member[0] < kept[-1][0] - niche:
+                kept.append(member)
+        self.members = kept[: round(20 * self.mean_rank + 1)][::-1]  # Further down, the chance is below 1e-8.
 
     def draw(self, random: Random) -> int:
         rank = int(random.expovariate(1 / self.mean_rank)) % len(self.members)

@@ -1,6 +1,9 @@
 """The EVOLVE-BLOCK markers, which say what part of a program may change."""
 
+import ast
 import re
+from collections.abc import Callable
+from itertools import accumulate
 
 MARKER = re.compile(r"^(?:\W*|.*#\s*)EVOLVE-BLOCK-(START|END)\b")
 
@@ -37,3 +40,14 @@ def editable_spans(source: str) -> list[range]:
             spans.append(range(start, start + len(part)))
         start += len(part)
     return spans
+
+
+def extents(source: str) -> Callable[[ast.expr], tuple[int, int]]:
+    """A function that gives the character offsets at which a node of the source starts and ends."""
+    lines = lines_of(source)
+    starts = [0, *accumulate(map(len, lines))]
+
+    def offset(line: int, column: int) -> int:
+        return starts[line - 1] + len(lines[line - 1].encode()[:column].decode())  # `ast` counts bytes.
+
+    return lambda node: (offset(node.lineno, node.col_offset), offset(node.end_lineno or 1, node.end_col_offset or 0))

@@ -28,6 +28,7 @@ def arguments(config: Config, folder: Path) -> GRPOConfig:
         use_cpu=config.device == "cpu",
         bf16=config.dtype == "bfloat16",
         gradient_checkpointing=config.recompute,
+        disable_dropout=True,  # The policy that is trained must be the one that was sampled.
         seed=config.seed,
         temperature=config.temperature,
         max_completion_length=config.reply_tokens,

@@ -82,7 +82,7 @@ def _dispatch(argv: Sequence[str]) -> Answer:
     for word in argv[1:]:  # Before parsing, where a misspelt option would be reported as a missing one.
         if word.startswith("--") and (flag := word.partition("=")[0]) not in parser._option_string_actions:
             raise UserError(f"There is no option {flag}. {suggest(flag, parser._option_string_actions)}")
-    return command.run(parser.parse_args(argv[1:]))
+    return command.run(parser.parse_intermixed_args(argv[1:]))
 
 
 def _failure(status: int, message: str) -> Answer:

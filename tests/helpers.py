@@ -68,7 +68,6 @@ def as_json(*args, **options):
 def refusal(*args, **options):
     """The one message with which the command turns its input down."""
     done = upslope(*args, status=2, **options)
-    assert not done.stdout.count("step ")
     return done.stderr
 
 

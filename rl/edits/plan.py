@@ -34,7 +34,7 @@ class Plan:
 
 def without_reasoning(reply: str) -> str:
     """The answer alone. Some chat templates open the reasoning themselves, so only its end may be in the reply."""
-    return reply.rpartition("</think>")[2].partition("<think>")[0].replace("\r\n", "\n")
+    return reply.rpartition("</think>")[2].partition("<think>")[0].replace("\r\n", "\n").replace("\r", "\n")
 
 
 def fixed_parts(source: str) -> list[str]:

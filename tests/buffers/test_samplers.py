@@ -26,9 +26,9 @@ def islands(capacity=10_000, archive=1000, count=10):
 
 
 def test_rank_chances_fall_exponentially():
-    drawn = shares(filled(Rank(3.0), range(1000)))
+    drawn = shares(filled(Rank(3.0), range(40)))
     for rank in range(4):
-        assert drawn[999 - rank] == pytest.approx(math.exp(-rank / 3) - math.exp(-(rank + 1) / 3), abs=0.01)
+        assert drawn[39 - rank] == pytest.approx(math.exp(-rank / 3) - math.exp(-(rank + 1) / 3), abs=0.01)
 
 
 def test_rank_keeps_the_shortest_of_programs_that_score_alike():
@@ -36,6 +36,10 @@ def test_rank_keeps_the_shortest_of_programs_that_score_alike():
     for id, (fitness, length) in enumerate([(1.0, 50), (1.0 + 1e-15, 90), (1.0, 40), (1.0 + 1e-9, 99)]):
         sampler.add(id, fitness, length, seed=False)
     assert shares(sampler).keys() == {2, 3}
+
+
+def test_slight_variations_of_the_best_do_not_fill_the_ranks():
+    assert shares(filled(Rank(), [1.0, 1.5, *(2 + n * 1e-7 for n in range(100))])).keys() == {0, 1, 101}
 
 
 def test_children_join_the_current_island_which_moves_on_every_hundred():

@@ -71,7 +71,7 @@ def test_a_module_that_the_verifier_lacks_is_not_the_candidates_fault(tmp_path):
         ({"verifier": "def evaluate(program): return {'scor': 1}"}, "Did you mean 'score'"),
         ({"toml": "[limits]\nsecond = 1"}, "unknown key 'second'. Did you mean 'seconds'"),
         ({"toml": "[limits]\nseconds = -1"}, "limits.seconds"),
-        ({"toml": "version ="}, r"task.toml.*line 3"),
+        ({"toml": "version = \n"}, r"task.toml.*line 3"),
         ({"direction": "maximise"}, "direction 'maximise'.*max"),
         ({"seed": "# EVOLVE-BLOCK-START\nx = 1"}, "has no EVOLVE-BLOCK-END"),
         ({"toml": "extends = '.'"}, "extends itself"),

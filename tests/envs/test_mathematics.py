@@ -49,7 +49,8 @@ def grid(radius=1 / 12):
 @pytest.mark.parametrize("problem", TASKS)
 def test_every_published_solution_verifies_to_its_value(judges, problem):
     files = [json.loads(path.read_text()) for path in sorted(reference("constructions").glob("*.json"))]
-    assert (files := [file for file in files if file["problem"] == problem])
+    files = [file for file in files if file["problem"] == problem]
+    assert files
     for file in files:
         outcome = judges[TASKS[problem]].verify(file["solution"])
         shrinking = 32 * max(file.get("worst_violation", 0), 0)

@@ -97,6 +97,15 @@ def test_a_line_edit_replaces_or_extends_one_expression():
     }
 
 
+def test_a_line_edit_can_cut_a_formula_short():
+    assert {"x = a + 7\n", "x = a + (b) - 7\n"} <= line_children("x = a + (b) - c\n", " 7\n")
+
+
+@pytest.mark.parametrize("reply", [" g(7, 8)) + 99\n", " g(7, 8), 99)\n"])
+def test_an_edit_of_an_argument_keeps_the_rest_of_the_line(reply):
+    assert {"x = f(a * g(7, 8), b) + 1\n", "x = f(a, g(7, 8)) + 1\n"} <= line_children("x = f(a, b) + 1\n", reply)
+
+
 @pytest.mark.parametrize("reply", [" b:\n", " b\n"])
 def test_a_condition_keeps_one_colon(reply):
     assert line_children("if (a):\n    f(k=1)\n", reply) == {"if b:\n    f(k=1)\n"}

@@ -23,7 +23,7 @@ from upslope.rl.generators.local import Local
 from upslope.rl.model import Model
 from upslope.rl.trainer import Trainer
 
-SHAPE = {"vocab_size": 257, "hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "head_dim": 8}
+SHAPE = {"vocab_size": 264, "hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "head_dim": 8}
 SHAPE |= {"num_attention_heads": 4, "num_key_value_heads": 2, "initializer_range": 0.2}
 SHAPE |= {"eos_token_id": 0, "bos_token_id": 0, "pad_token_id": None}
 UNSHARED = {"window": ("mistral", {"sliding_window": 16}), "gpt2": ("gpt2", {}), "mamba": ("mamba", {"state_size": 4})}
@@ -102,7 +102,7 @@ def compare_with_stock(config, equal_prompts=False):
     return model
 
 
-@pytest.mark.filterwarnings("ignore:You are using 'rollout_func'")
+@pytest.mark.filterwarnings("ignore:You are using .rollout_func")
 class TestAgainstStock:
     @pytest.mark.parametrize(
         "options",
@@ -193,7 +193,7 @@ def test_a_rewarded_behaviour_becomes_clearly_more_frequent(tiny, name, dtype):
         return float(reply.text[:1] in ("7", "8", "9"))
 
     def batches():
-        for step in range(12):
+        for step in range(12 if name else 40):
             group = replies(range(1000 + 16 * step, 1016 + 16 * step))
             yield list(zip([r.rollout for r in group], rewards.advantages(list(map(wanted, group))), strict=True))
 
