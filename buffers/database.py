@@ -7,16 +7,16 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import msgspec
+from msgspec.structs import astuple, replace
 
 from upslope.buffers import schema
 from upslope.buffers.records import Attempt, Details, Key, Prompt, Rollout, Seconds
 from upslope.envs import files
-from upslope.envs.outcome import Outcome, Status
+from upslope.envs.outcome import Outcome, Split, Status
 
 T = TypeVar("T")
 COLUMNS = ", ".join(Attempt.__struct_fields__)
 SLOTS = ", ".join("?" * len(Attempt.__struct_fields__))
-LAST_ID = (1 << 63) - 1
 
 
 class Database:
@@ -54,7 +54,7 @@ class Database:
         self, attempts: Iterable[Attempt], prompts: Mapping[int, Prompt] = {}, rollouts: Mapping[int, Rollout] = {}
     ) -> None:
         with self.sql:
-            self.sql.executemany(f"INSERT INTO attempts VALUES ({SLOTS})", map(msgspec.structs.astuple, attempts))
+            self.sql.executemany(f"INSERT INTO attempts VALUES ({SLOTS})", map(astuple, attempts))
             self.sql.executemany("REPLACE INTO prompts VALUES (?, ?, ?)", [(id, *p) for id, p in prompts.items()])
             packed = [(id, msgspec.msgpack.encode(rollout)) for id, rollout in rollouts.items()]
             self.sql.executemany("INSERT INTO rollouts VALUES (?, ?)", packed)
@@ -70,28 +70,40 @@ class Database:
             )
 
     def finish(self, attempt: Attempt, outcome: Outcome, fitness: float | None) -> None:
-        details = Details(outcome.metrics)
         best = self.best(attempt.task) if fitness is not None else None
-        if fitness is not None and (best is None or (fitness, -attempt.id) > (best.fitness, -best.id)):
-            details = Details(outcome.metrics, outcome.solution, outcome.instances)
+        record = fitness is not None and (best is None or (fitness, -attempt.id) > (best.fitness, -best.id))
         with self.sql:
-            self.sql.execute(
-                "UPDATE attempts SET status = ?, score = ?, fitness = ?, feedback = ?, seconds = ? WHERE id = ?",
-                (outcome.status, outcome.score, fitness, outcome.feedback, outcome.seconds, attempt.id),
-            )
-            if details != Details():
-                self.sql.execute("REPLACE INTO details VALUES (?, ?)", (attempt.id, _json(details)))
+            self.revise(attempt.id, outcome if record else replace(outcome, solution=None, instances=None), fitness)
 
-    def close_step(self, step: int, attempts: Sequence[Attempt], seconds: Seconds, **facts: Any) -> None:
-        """Store a step's rewards and what it changed, all or nothing."""
-        self.sql.execute("PRAGMA synchronous = FULL")  # A checkpoint must never be ahead of the database.
+    @contextmanager
+    def durably(self) -> Iterator[None]:
+        """One transaction that survives a power cut. A checkpoint must never be ahead of the database."""
+        self.sql.execute("PRAGMA synchronous = FULL")
         with self.sql:
-            rewards = [(attempt.reward, attempt.advantage, attempt.id) for attempt in attempts]
-            self.sql.executemany("UPDATE attempts SET reward = ?, advantage = ? WHERE id = ?", rewards)
-            row = (step, sum(attempt.tokens for attempt in attempts), *msgspec.structs.astuple(seconds))
-            self.sql.execute("INSERT INTO steps VALUES (?, ?, ?, ?, ?, ?, NULL)", row)
-            self._put_facts(facts)
+            yield
         self.sql.execute("PRAGMA synchronous = NORMAL")
+
+    def revise(self, id: int, outcome: Outcome, fitness: float | None, confirmed: int = 0) -> None:
+        """Set an attempt's outcome, within a transaction."""
+        self.sql.execute(
+            "UPDATE attempts SET (status, score, fitness, feedback, seconds, confirmed) = (?, ?, ?, ?, ?, ?) "
+            "WHERE id = ?",
+            (outcome.status, outcome.score, fitness, outcome.feedback, outcome.seconds, confirmed, id),
+        )
+        if (details := Details(outcome.metrics, outcome.solution, outcome.instances)) != Details():
+            self.sql.execute("REPLACE INTO details VALUES (?, ?)", (id, _json(details)))
+
+    def close_step(self, step: int, replies: Sequence[Attempt], seconds: Seconds, **facts: Any) -> None:
+        """Store a step's rewards and what it changed, within a transaction."""
+        rewards = [(reply.reward, reply.advantage, reply.id) for reply in replies]
+        self.sql.executemany("UPDATE attempts SET reward = ?, advantage = ? WHERE id = ?", rewards)
+        row = (step, sum(reply.tokens for reply in replies), *astuple(seconds))
+        self.sql.execute("INSERT INTO steps VALUES (?, ?, ?, ?, ?, ?, ?, NULL)", row)
+        self._put_facts(facts)
+
+    def note_assessment(self, id: int, split: Split, outcome: Outcome) -> None:
+        with self.sql:
+            self.sql.execute("REPLACE INTO assessments VALUES (?, ?, ?)", (id, split, _json(outcome)))
 
     def note_update(self, step: int, seconds: float, training: Mapping[str, float]) -> None:
         with self.sql:
@@ -118,17 +130,24 @@ class Database:
     def attempt(self, id: int) -> Attempt:
         return self._attempts("id = ?", id)[0]
 
-    def step(self, step: int) -> list[Attempt]:
-        return self._attempts("id BETWEEN ? AND ? ORDER BY id", *_ids_of(step))
+    def step(self, step: int, group: int | None = None) -> list[Attempt]:
+        ids = _ids_of(step) if group is None else (Key(step, group).id, Key(step, group + 1).id - 1)
+        return self._attempts("id BETWEEN ? AND ? ORDER BY id", *ids)
 
-    def top(self, task: str, count: int, through_step: int | None = None) -> list[Attempt]:
+    def waiting(self, step: int) -> list[Attempt]:
+        return self._attempts("id BETWEEN ? AND ? AND +status IS NULL ORDER BY id", *_ids_of(step))
+
+    def top(self, task: str, count: int, confirmed: bool = False) -> list[Attempt]:
         """The best valid programs. Of equals, the older comes first."""
-        last = LAST_ID if through_step is None else _ids_of(through_step)[1]
-        where = "task = ? AND fitness IS NOT NULL AND +id <= ? ORDER BY fitness DESC, id LIMIT ?"
-        return self._attempts(where, task, last, count)
+        where = "task = ? AND fitness IS NOT NULL AND confirmed >= ? ORDER BY fitness DESC, id LIMIT ?"
+        return self._attempts(where, task, confirmed, count)
 
-    def best(self, task: str) -> Attempt | None:
-        return next(iter(self.top(task, 1)), None)
+    def best(self, task: str, confirmed: bool = False) -> Attempt | None:
+        return next(iter(self.top(task, 1, confirmed)), None)
+
+    def assessments(self, id: int) -> dict[str, Outcome]:
+        rows = self.sql.execute("SELECT split, value FROM assessments WHERE id = ?", (id,))
+        return {split: msgspec.json.decode(value, type=Outcome) for split, value in rows}
 
     def details(self, id: int) -> Details:
         row = self.sql.execute("SELECT value FROM details WHERE id = ?", (id,)).fetchone()
@@ -144,10 +163,12 @@ class Database:
                    SELECT id FROM line WHERE id IS NOT NULL ORDER BY id"""
         return [ancestor for (ancestor,) in self.sql.execute(query, (id,))]
 
-    def distinct_fitnesses(self, task: str) -> list[float]:
-        """Over the closed steps, in rising order."""
-        query = "SELECT DISTINCT fitness FROM attempts WHERE task = ? AND fitness IS NOT NULL AND +id < ? ORDER BY 1"
-        return [fitness for (fitness,) in self.sql.execute(query, (task, Key(self.last_step() + 1).id))]
+    def distinct_fitnesses(self, task: str, including_open_step: bool = False) -> list[float]:
+        """Over the closed steps, tuning trials aside, in rising order."""
+        query = """SELECT DISTINCT fitness FROM attempts INDEXED BY by_fitness
+                   WHERE task = ? AND fitness IS NOT NULL AND id < ? AND origin != 'tuned' ORDER BY fitness"""
+        end = Key(self.last_step() + 1 + including_open_step).id
+        return [fitness for (fitness,) in self.sql.execute(query, (task, end))]
 
     def rollouts(self, step: int) -> list[tuple[Rollout, float]]:
         """A closed step's replies, each with its advantage."""
@@ -155,10 +176,9 @@ class Database:
         rows = self.sql.execute(query, _ids_of(step))
         return [(msgspec.msgpack.decode(packed, type=Rollout), advantage) for packed, advantage in rows]
 
-    def statuses(self) -> dict[str, int]:
-        """How many replies have each status."""
-        query = "SELECT status, count(*) FROM attempts WHERE origin = 'reply' GROUP BY status"
-        counts = dict(self.sql.execute(query).fetchall())
+    def statuses(self, origin: str = "reply") -> dict[str, int]:
+        query = "SELECT status, count(*) FROM attempts WHERE origin = ? GROUP BY status"
+        counts = dict(self.sql.execute(query, (origin,)).fetchall())
         return {status.value: counts.get(status, 0) for status in Status}
 
     def spent(self, since_step: int = 0) -> tuple[int, Seconds]:

@@ -36,7 +36,7 @@ class Attempt(msgspec.Struct):
 
     id: int
     task: str
-    origin: Literal["seed", "imported", "reply"]
+    origin: Literal["seed", "imported", "reply", "tuned"]
     parent: int | None = None
     twin: int | None = None  # For a duplicate: the first attempt with the same fingerprint.
     status: Status | None = None  # None until it has been judged.
@@ -46,6 +46,7 @@ class Attempt(msgspec.Struct):
     advantage: float | None = None
     tokens: int = 0
     seconds: float = 0.0
+    confirmed: int = 0  # On a noisy task: the runs on fresh random seeds that its score is the mean of.
     fingerprint: bytes | None = None
     feedback: str = ""
     reply: str | None = None
@@ -73,9 +74,10 @@ class Seconds(msgspec.Struct):
 
     generate: float = 0.0
     score: float = 0.0
+    tune: float = 0.0
     update: float = 0.0
     other: float = 0.0
 
     @property
     def total(self) -> float:
-        return self.generate + self.score + self.update + self.other
+        return self.generate + self.score + self.tune + self.update + self.other

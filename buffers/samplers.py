@@ -31,6 +31,9 @@ class Rank(msgspec.Struct, tag="rank"):
         rank = int(random.expovariate(1 / self.mean_rank)) % len(self.members)
         return self.members[-1 - rank][2]
 
+    def remove(self, id: int) -> None:
+        self.members = [member for member in self.members if member[2] != id]
+
 
 class Islands(msgspec.Struct, tag="islands"):
     """ThetaEvolve's population: islands that take turns, an archive of the best, and migration round a ring."""
@@ -66,6 +69,10 @@ class Islands(msgspec.Struct, tag="islands"):
         local_archive = island[bisect_left(island, archive[0]) :]
         pools = [island or self.everyone, local_archive or archive, self.everyone]
         return random.choice(random.choices(pools, weights=[0.2, 0.6, 0.2])[0])[1]
+
+    def remove(self, id: int) -> None:
+        for member in [member for member in self.everyone if member[1] == id]:
+            self._evict(member)
 
     def _evict(self, member: Member) -> None:
         for members in [self.everyone, *self.islands]:

@@ -18,8 +18,8 @@ CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL);  -- JSON: the s
 
 CREATE TABLE steps (  -- A step has a row once it is closed.
     step INTEGER PRIMARY KEY, tokens INTEGER NOT NULL,
-    generate_seconds REAL NOT NULL, score_seconds REAL NOT NULL, update_seconds REAL NOT NULL,
-    other_seconds REAL NOT NULL,
+    generate_seconds REAL NOT NULL, score_seconds REAL NOT NULL, tune_seconds REAL NOT NULL,
+    update_seconds REAL NOT NULL, other_seconds REAL NOT NULL,
     training TEXT  -- JSON: the loss, entropy and gradient norm of the step's update.
 );
 
@@ -28,13 +28,16 @@ CREATE TABLE prompts (id INTEGER PRIMARY KEY, user TEXT NOT NULL, prefill TEXT N
 CREATE TABLE attempts (
     id INTEGER PRIMARY KEY, task TEXT NOT NULL, origin TEXT NOT NULL, parent INTEGER, twin INTEGER,
     status TEXT, score REAL, fitness REAL, reward REAL, advantage REAL, tokens INTEGER NOT NULL, seconds REAL NOT NULL,
-    fingerprint BLOB, feedback TEXT NOT NULL, reply TEXT, source TEXT
+    confirmed INTEGER NOT NULL, fingerprint BLOB, feedback TEXT NOT NULL, reply TEXT, source TEXT
 );
 CREATE INDEX by_fingerprint ON attempts (fingerprint, task) WHERE fingerprint IS NOT NULL;
-CREATE INDEX by_fitness ON attempts (task, fitness DESC) WHERE fitness IS NOT NULL;
-CREATE INDEX by_status ON attempts (status) WHERE origin = 'reply';
+CREATE INDEX by_fitness ON attempts (task, fitness DESC, id, origin) WHERE fitness IS NOT NULL;
+CREATE INDEX by_status ON attempts (origin, status);
 
 CREATE TABLE details (id INTEGER PRIMARY KEY, value TEXT NOT NULL);  -- JSON: metrics, solution, instances.
+CREATE TABLE assessments (  -- JSON: a program's outcome on instances that the search does not see.
+    id INTEGER, split TEXT, value TEXT NOT NULL, PRIMARY KEY (id, split)
+);
 CREATE TABLE rollouts (id INTEGER PRIMARY KEY, value BLOB NOT NULL);  -- MessagePack: tokens and log-probabilities.
 """
 

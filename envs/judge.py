@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Any, Self
 
 from upslope.envs.errors import MachineError
-from upslope.envs.outcome import Outcome, Status
+from upslope.envs.outcome import Outcome, Split, Status
 from upslope.envs.sandbox.channel import PLAIN_ENVIRONMENT, Channel, spawn
-from upslope.envs.sandbox.protocol import Mode, Policy
+from upslope.envs.sandbox.protocol import RANDOM_SEED, Mode, Policy
 from upslope.envs.task import Task
 
 TRIES = 3
@@ -56,8 +56,7 @@ class Worker:
         except (EOFError, OSError) as error:
             code = self.stop()
             if code == -signal.SIGALRM:
-                seconds = self.task.spec.limits.verifier_seconds
-                return Outcome(Status.TIMEOUT, feedback=f"Checking the answer took more than {seconds:g} seconds.")
+                return Outcome(Status.TIMEOUT, feedback="Checking the answer took longer than the verifier's limit.")
             return MachineError(f"the verifier's process failed ({str(error) or f'exit code {code}'})")
 
     def _channel(self) -> Channel:
@@ -93,14 +92,25 @@ class Judge:
     ) -> None:
         self.task = task
         package = Path(__file__).parents[1]
-        policy = Policy(sandbox, task.spec.limits, [str(path) for path in (package, *task.folders, *task.data, *hide)])
-        self.workers = [Worker(task, policy) for _ in range(workers or usable_cores())]
+        policy = Policy(
+            sandbox,
+            task.spec.limits,
+            task.spec.grants,
+            [str(path) for path in (package, *task.folders, *task.data, *hide)],
+        )
+        count = workers or usable_cores()
+        self.workers = [Worker(task, policy) for _ in range(min(count, task.spec.limits.workers or count))]
         self.idle: queue.LifoQueue[Worker] = queue.LifoQueue()  # Last in, first out: warm workers are used first.
         for worker in self.workers:
             self.idle.put(worker)
 
-    def score(self, source: str) -> Outcome:
-        return self._ask("score", source)
+    def score(self, source: str, split: Split = "search", seeds: Sequence[int] | None = None) -> Outcome:
+        """The mean over random seeds, which by default are the same every time."""
+        return self._ask("score", source, split, seeds or range(RANDOM_SEED, RANDOM_SEED + self.task.spec.repeats))
+
+    def splits(self) -> list[Split]:
+        """Those of `train` and `held-out` that this task has, and that differ from what the search sees."""
+        return self._ask("splits")
 
     def verify(self, solution: Any) -> Outcome:
         return self._ask("verify", solution)

@@ -1,9 +1,12 @@
 """What came of judging a program."""
 
 from enum import StrEnum
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
+
+# Which of a task's instances to use. `search` is `train`, with any instance that is too long cut down.
+Split = Literal["search", "train", "held-out", "all"]
 
 
 class Status(StrEnum):

@@ -5,66 +5,94 @@ import inspect
 import json
 import math
 import numbers
+import os
 import random
 import signal
+import statistics
 import sys
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeGuard
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
+from upslope.envs import files
 from upslope.envs.errors import MachineError, UserError, suggest
-from upslope.envs.outcome import Outcome, Status
+from upslope.envs.instances import Instances
+from upslope.envs.outcome import Outcome, Split, Status
 from upslope.envs.sandbox.program import Candidate, CandidateFailed, Program, Sandbox
 from upslope.envs.sandbox.protocol import RANDOM_SEED
-from upslope.envs.task import Task
+from upslope.envs.task import Limits, Task
 
-RESULT_KEYS = ("score", "metrics", "feedback", "solution", "instances")
+RESULT_KEYS = ("score", "metrics", "feedback", "solution", "instances", "retry")
 FEEDBACK_CHARS = 4000
 
 
 class Verifier:
     def __init__(self, task: Task, sandbox: Sandbox) -> None:
         self.task, self.sandbox = task, sandbox
-        self.extras: dict[str, Any] = {"params": task.spec.params}
+        path = Path(task.verifier)
         try:
-            self.module = _import(Path(task.verifier))
-            self._load_instances()
-        except UserError:
-            raise
+            self.module = _import(path)
         except (Exception, SystemExit) as error:
-            raise UserError(f"Cannot load {task.verifier}: {self._describe(error)}") from None
+            raise UserError(f"Cannot load {path}: {self._describe(error)}") from None
         if not callable(getattr(self.module, "evaluate", None)):
-            raise UserError(f"{task.verifier} must define `evaluate(program)`.")
+            raise UserError(f"{path} must define `evaluate(program)`.")
+        self.driver = files.read(path.with_name("driver.py")) if _names(self.module.evaluate, "driver") else None
+        self.instances = Instances(task, self._hook)
 
-    def score(self, source: str) -> Outcome:
-        """Run a program under `evaluate`."""
-        start = time.monotonic()
-        candidate, outcome = self._run(source)
-        if candidate.killed:  # Perhaps by the machine, short of memory or shutting down. Twice, it is the program.
-            candidate, outcome = self._run(source)
-        return msgspec.structs.replace(outcome, seconds=time.monotonic() - start)
+    def score(self, source: str, split: Split, seeds: Sequence[int]) -> Outcome:
+        """Run a program under `evaluate`, once for each seed. It must succeed every time."""
+        instances = self.instances.of(split)
+        limits, start, outcomes = self._limits(instances), time.monotonic(), list[Outcome]()
+        for seed in seeds:
+            candidate, outcome = self._run(source, instances, seed, limits)
+            if candidate.killed:  # Perhaps by the machine, short of memory or shutting down. Twice, it is the program.
+                candidate, outcome = self._run(source, instances, seed, limits)
+            if outcome.score is None:
+                return replace(outcome, seconds=time.monotonic() - start)
+            outcomes.append(outcome)
+        mean = statistics.mean(outcome.score or 0.0 for outcome in outcomes)
+        return replace(outcomes[0], score=mean, seconds=time.monotonic() - start)
 
     def verify(self, solution: Any) -> Outcome:
         """Score a bare solution."""
         if not hasattr(self.module, "verify"):
             raise UserError(f"{self.task.verifier} defines no `verify(solution)`, so only programs can be scored.")
-        return self._judge(self.module.verify, lambda: solution)
+        instances = self.instances.of("all" if self.task.data else "search")
+        check = partial(self._call, self.module.verify, solution, instances=instances, seed=RANDOM_SEED)
+        return self._judge(check, RANDOM_SEED, self._limits(instances))
 
-    def _run(self, source: str) -> tuple[Candidate, Outcome]:
-        with self.sandbox.start() as candidate:
-            outcome = self._judge(self.module.evaluate, lambda: Program(candidate, source))
+    def splits(self) -> list[Split]:
+        return self.instances.beyond_search()
+
+    def _run(self, source: str, instances: list[Any] | None, seed: int, limits: Limits) -> tuple[Candidate, Outcome]:
+        def evaluate() -> Any:
+            program = Program(candidate, "program", source, seed)
+            driver = Program(candidate, "driver", self.driver) if self.driver else None
+            return self._call(self.module.evaluate, program, instances=instances, seed=seed, driver=driver)
+
+        with self.sandbox.start(limits) as candidate:
+            outcome = self._judge(evaluate, seed, limits)
         return candidate, candidate.failure or outcome
 
-    def _judge(self, function: Callable[..., Any], subject: Callable[[], Any]) -> Outcome:
-        _seed()  # A score must not depend on which worker gave it, or on what that worker scored before.
-        signal.setitimer(signal.ITIMER_REAL, self.task.spec.limits.verifier_seconds)  # Unhandled, so it kills.
+    def _limits(self, instances: list[Any] | None) -> Limits:
+        """A task can say how much more work than usual some instances are, and the time limits grow with it."""
+        limits, workload = self.task.spec.limits, self._hook("workload")
+        factor = max(1.0, workload(instances)) if workload else 1.0
+        seconds = limits.seconds * (1 if self.task.exact_timeout else factor)
+        return replace(limits, seconds=seconds, verifier_seconds=limits.verifier_seconds * factor)
+
+    def _judge(self, check: Callable[[], Any], seed: int, limits: Limits) -> Outcome:
+        _seed(seed)  # A score must not depend on which worker gave it, or on what that worker scored before.
+        signal.setitimer(signal.ITIMER_REAL, limits.verifier_seconds)  # Unhandled, so it kills.
         try:
-            result = self._call(function, subject())
+            result = check()
         except (ImportError, OSError) as error:
             raise MachineError(f"the verifier failed: {self._describe(error)}") from None
         except CandidateFailed as error:
@@ -81,6 +109,8 @@ class Verifier:
     def _outcome(self, result: dict[Any, Any]) -> Outcome:
         for key in result.keys() - RESULT_KEYS:
             raise UserError(f"{self.task.verifier} returned the unknown key '{key}'. {suggest(str(key), RESULT_KEYS)}")
+        if result.get("retry"):
+            raise MachineError(f"the verifier says that it failed: {_text(result['retry'])}")
         score, feedback = result.get("score"), _text(result.get("feedback") or "")
         if not _finite(score):
             return Outcome(Status.INVALID, feedback=feedback or _text(f"The score is not a finite number: {score!r}."))
@@ -90,19 +120,25 @@ class Verifier:
         except (TypeError, ValueError, RecursionError) as error:
             return Outcome(Status.INVALID, feedback=_text(f"The verifier's result cannot be stored: {error}"))
 
-    def _load_instances(self) -> None:
-        _seed()
-        if self.task.data:
-            if not hasattr(self.module, "load_instances"):
-                raise UserError(f"The task {self.task.id} takes no --data: it defines no `load_instances(paths)`.")
-            self.extras["instances"] = self._call(self.module.load_instances, list(map(Path, self.task.data)))
-        elif hasattr(self.module, "make_instances"):
-            self.extras["instances"] = self._call(self.module.make_instances, RANDOM_SEED)
+    def _hook(self, name: str) -> Callable[[Any], Any] | None:
+        """One of the task's optional functions. No program is involved yet, so a failure is the user's to mend."""
 
-    def _call(self, function: Callable[..., Any], subject: Any) -> Any:
-        """Pass `params` and `instances` to a function that names them."""
-        names = list(inspect.signature(function).parameters)[1:]
-        return function(subject, **{name: self.extras[name] for name in names if name in self.extras})
+        def call(subject: Any) -> Any:
+            _seed(subject if name == "make_instances" else RANDOM_SEED)
+            try:
+                return self._call(getattr(self.module, name), subject)
+            except (Exception, SystemExit) as error:
+                deliberate = type(error) is ValueError and str(error)
+                raise UserError(
+                    deliberate or f"`{name}` of {self.task.verifier} failed: {self._describe(error)}"
+                ) from None
+
+        return call if hasattr(self.module, name) else None
+
+    def _call(self, function: Callable[..., Any], subject: Any, **extras: Any) -> Any:
+        """Pass `params` and the extras to a function that names them."""
+        extras["params"] = self.task.spec.params
+        return function(subject, **{name: extra for name, extra in extras.items() if _names(function, name)})
 
     def _describe(self, error: BaseException) -> str:
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == self.task.verifier]
@@ -110,7 +146,8 @@ class Verifier:
 
 
 def _import(path: Path) -> Any:
-    sys.path.insert(0, str(path.parent))  # For the task's other modules.
+    os.chdir(path.parent)  # For the task's own data files and modules.
+    sys.path.insert(0, str(path.parent))
     sys.dont_write_bytecode = True
     spec = importlib.util.spec_from_file_location("evaluate", path)
     assert spec and spec.loader
@@ -119,9 +156,14 @@ def _import(path: Path) -> Any:
     return module
 
 
-def _seed() -> None:
-    random.seed(RANDOM_SEED)
-    np.random.seed(RANDOM_SEED)
+@cache
+def _names(function: Callable[..., Any], argument: str) -> bool:
+    return argument in list(inspect.signature(function).parameters)[1:]
+
+
+def _seed(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed)
 
 
 def _finite(score: Any) -> TypeGuard[float]:

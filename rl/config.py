@@ -16,7 +16,7 @@ from upslope.rl.rewards import Shaping
 PRESETS = Path(__file__).with_name("presets")
 Settings = dict[str, Any]  # The keys that a user gave, without the defaults.
 
-Width = Annotated[int, Meta(ge=1, le=MAX_WIDTH)]
+Width = Annotated[int, Meta(ge=1, le=MAX_WIDTH - 1000)]  # The rest is for rounds of tuning.
 Positive = Annotated[float, Meta(gt=0, le=1e9)]
 Amount = Annotated[float, Meta(ge=0, le=1e9)]
 Share = Annotated[float, Meta(ge=0, lt=1)]
@@ -64,6 +64,8 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename={"f
     population: Annotated[int, Meta(ge=2, le=10**6), about("islands sampler: programs kept")] = 10_000
     archive: Annotated[Count, about("islands sampler: the size of the elite archive")] = 1000
     islands: Annotated[Parallel, about("islands sampler: the number of islands")] = 10
+    tune: Annotated[bool, about("tune promising programs' numeric constants with an optimiser")] = False
+    tune_rounds: Annotated[int, Meta(ge=1, le=1000), about("programs tuned in a step, with 24 trials each")] = 2
 
     # Learning
     reward: Annotated[Literal["rank", "score"], about("what a valid child earns")] = "rank"

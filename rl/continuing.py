@@ -28,15 +28,15 @@ class Refused(UserError):
 
 def identify(task: Task, verifier_files: Iterable[str]) -> dict[str, Any]:
     """All that a task's scores depend on. Its statement and advice may change, and its folder may move."""
-    data = [file for path in map(Path, task.data) for file in (sorted(path.rglob("*")) if path.is_dir() else [path])]
     identity = {
         "version": task.spec.version,
         "direction": task.spec.direction,
         "parameters": task.spec.params,
-        "limits": task.spec.limits,
-        "data": [files.digest(file) for file in data if file.is_file()],
+        "limits": msgspec.structs.replace(task.spec.limits, workers=None),
+        "repeats": task.spec.repeats,
+        "data": [files.digest(Path(file)) for file in task.data],
         "verifier": {name: files.digest(Path(task.verifier).parent / name) for name in verifier_files},
-        "seed": task.seed,
+        "seed": [task.seed, *task.more_seeds],
     }
     return msgspec.json.decode(msgspec.json.encode(identity))
 
@@ -68,11 +68,17 @@ def check_ids(run: Run, ids: list[str]) -> None:
 
 
 def check_tasks(run: Run, judges: Mapping[str, Judge]) -> None:
-    for id, before in run.db.fact("identities", dict[str, dict[str, Any]]).items():
-        now = identify(judges[id].task, before["verifier"])
-        changed = [name for name in before if not _agree(before[name], now[name])]
-        if changed and not (CODE.issuperset(changed) and _upgrade_keeps_scores(run, judges[id])):
+    for id, judge in judges.items():
+        changed = changes(run, judge.task)
+        if changed and not (CODE.issuperset(changed) and _upgrade_keeps_scores(run, judge)):
             raise Refused(run, f"the {' and '.join(changed)} of {id} changed")
+
+
+def changes(run: Run, task: Task) -> list[str]:
+    """The parts of a task that are not as they were when the run began."""
+    before = run.db.fact("identities", dict[str, dict[str, Any]])[task.id]
+    now = identify(task, before["verifier"])
+    return [name for name in before if not _agree(before[name], now[name])]
 
 
 def _agree(before: Any, now: Any) -> bool:

@@ -19,7 +19,14 @@ MACHINE: dict[str, Settings] = {
     },
 }
 SMALL_PARAMETERS = 10**9  # Below this a model cannot write a diff that applies, or use a score.
-SMALL_MODEL: Settings = {"edit": "line", "details": False, "parents": 2, "samples": 12, "learning_rate": 3e-4}
+SMALL_MODEL: Settings = {
+    "edit": "line",
+    "details": False,
+    "tune": True,
+    "parents": 6,
+    "samples": 4,
+    "learning_rate": 3e-4,
+}
 LINE_TOKENS = 24
 
 

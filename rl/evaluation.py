@@ -1,7 +1,6 @@
 """A frozen checkpoint against its base model: the same searches, seeds and budget for both."""
 
 import hashlib
-import statistics
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,7 @@ from upslope.rl.config import Settings, as_config, as_settings
 from upslope.rl.run import Run, exists
 
 # An adapter has learnt one way of being asked, so by default it is asked in that way.
-INHERITED = ("parents", "samples", "edit", "details", "reply_tokens", "temperature", "sampler", "mean_rank")
+INHERITED = "parents samples edit details reply_tokens temperature sampler mean_rank tune tune_rounds"
 
 
 def evaluate(name: str, given: Settings, seeds: int, steps: int, report: loop.Report) -> dict[str, Any]:
@@ -23,7 +22,7 @@ def evaluate(name: str, given: Settings, seeds: int, steps: int, report: loop.Re
     trained_on = None
     if exists(adapter.parents[1]):
         with Run.open(adapter.parents[1]) as run:
-            settings |= {key: value for key, value in as_settings(run.config).items() if key in INHERITED}
+            settings |= {key: value for key, value in as_settings(run.config).items() if key in INHERITED.split()}
             trained_on = [task.id for task in run.tasks]
     if given.get("edit", settings.get("edit")) != settings.get("edit"):
         settings.pop("reply_tokens", None)
@@ -48,14 +47,13 @@ def evaluate(name: str, given: Settings, seeds: int, steps: int, report: loop.Re
 def _arm(arm: str, task: Task, settings: Settings, seeds: range, out: Path, report: loop.Report) -> dict[str, Any]:
     """Each search is an ordinary run, in a folder named after all that decides it, so none is ever done twice."""
     weights = files.digest(Path(settings["checkpoint"], checkpoints.WEIGHTS)) if "checkpoint" in settings else None
-    deciding = {key: value for key, value in settings.items() if key not in ("steps", "out", "seed", "workers")}
+    deciding = {key: value for key, value in settings.items() if key not in ("out", "seed", "workers")}
     code = [path.name for path in Path(task.verifier).parent.glob("*.py")]
     identity = msgspec.json.encode([deciding, weights, task, continuing.identify(task, code)], order="sorted")
     folders = [out / task.id / f"{arm}-{hashlib.sha256(identity).hexdigest()[:8]}-seed{seed}" for seed in seeds]
-    scores = []
+    runs = []
     for seed, folder in zip(seeds, folders, strict=True):
-        loop.execute(settings | {"seed": seed, "out": str(folder)}, learns=False, report=lambda _: None)
-        with Run.open(folder) as run:
-            scores.append(run.db.top(task.id, 1, through_step=settings["steps"])[0].score or 0.0)
-        report(f"{task.id}, {arm}, seed {seed}: {scores[-1]:.10g}")
-    return {"best_scores": scores, "mean": statistics.fmean(scores), "runs": list(map(str, folders))}
+        runs.append(loop.execute(settings | {"seed": seed, "out": str(folder)}, learns=False, report=lambda _: None))
+        report(f"{task.id}, {arm}, seed {seed}: {runs[-1]['best_score']:.10g}")
+    names = [name for name in ("best_score", "train_score", "held_out_score") if name in runs[0]]
+    return {f"{name}s": [run[name] for run in runs] for name in names} | {"runs": list(map(str, folders))}

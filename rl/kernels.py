@@ -13,16 +13,16 @@ from torch.nn.functional import linear
 PACKED_ROWS = 32  # The batch size that weights are laid out for. Others work too.
 
 
-def speed_up(network: torch.nn.Module) -> None:
+def speed_up(network: Any) -> None:
     frozen = [layer for layer in network.modules() if type(layer) is torch.nn.Linear and _suits_onednn(layer.weight)]
     # Sampling multiplies a few rows at a time, where laying the weights out anew for each product is most of the cost.
     pack = 4 * sum(layer.weight.nbytes for layer in frozen) < psutil.virtual_memory().total
     for layer in frozen:
         packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight, PACKED_ROWS) if pack else layer.weight
-        layer.forward = partial(_frozen_forward, layer, packed)  # type: ignore[method-assign]
+        layer.forward = partial(_frozen_forward, layer, packed)
     for module in network.modules():
         if _is_plain_lora(module):
-            adapter = (module.lora_A["default"], module.lora_B["default"], module.scaling["default"])  # type: ignore[index]
+            adapter = (module.lora_A["default"], module.lora_B["default"], module.scaling["default"])
             module.forward = partial(_lora_forward, module, module.base_layer, *adapter)
 
 
@@ -52,7 +52,7 @@ class _Frozen(torch.autograd.Function):
         return _product(x, packed, layer.bias)
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:  # type: ignore[override]
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
         return _product(gradient, context.weight.T), None, None
 
 

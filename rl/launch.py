@@ -41,7 +41,7 @@ def _start(folder: Path, given: Settings, learns: bool, stack: ExitStack) -> tup
     starting.check_folder(folder)
     given = starting.inheritance(given) | given
     judges = _judges(as_config(given), folder, stack)
-    seeds = {id: starting.score_seed(judge) for id, judge in judges.items()}
+    seeds = {id: starting.score_seeds(judge) for id, judge in judges.items()}
     config = _anchored(defaults.complete(given), judges)
     starting.check_settings(config, [judge.task for judge in judges.values()], learns)
     for name in (BEST, checkpoints.FOLDER):  # Of an earlier start here that never got a reply.
@@ -82,8 +82,8 @@ def _judges(config: Config, folder: Path, stack: ExitStack) -> dict[str, Judge]:
 
 def _anchored(config: Config, judges: dict[str, Judge]) -> Config:
     """With whole paths, so that `--out RUN` alone continues the run from any working folder."""
-    tasks = [judge.task for judge in judges.values()]
-    return msgspec.structs.replace(config, task=[task.name for task in tasks], data=tasks[0].data, out=None)
+    data = [str(Path(path).expanduser().resolve()) for path in config.data]
+    return msgspec.structs.replace(config, task=[judge.task.name for judge in judges.values()], data=data, out=None)
 
 
 def _default_folder(given: Settings, learns: bool) -> Path:

@@ -5,12 +5,13 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from upslope.envs.errors import UserError
-from upslope.rl import checkpoints, export
+from upslope.rl import checkpoints
 from upslope.rl.config import Settings
 from upslope.rl.generators import Generator
 from upslope.rl.launch import open_search
 from upslope.rl.progress import Budget, Progress
-from upslope.rl.run import BEST, Run
+from upslope.rl.results import Results
+from upslope.rl.run import Run
 from upslope.rl.search import Search
 
 if TYPE_CHECKING:
@@ -24,11 +25,11 @@ def execute(given: Settings, learns: bool, report: Report) -> dict[str, Any]:
     with open_search(given, learns) as search:
         run = search.run
         report(_opening(run))
-        with export.BestFolder(run, run.folder / BEST) as best:
+        with Results(run, search.scorer.judges) as results:
 
             def each_step(progress: Progress | str) -> None:
-                best.refresh()
                 report(progress)
+                results.refresh()
 
             (train if learns else explore)(search, each_step)
         return run.summary() | {"limit": Budget(run).reached()}

@@ -3,9 +3,10 @@
 import fcntl
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from random import Random
 from typing import Any, Self
 
 import msgspec
@@ -14,6 +15,7 @@ from upslope.buffers.database import Database
 from upslope.buffers.records import Attempt, Key
 from upslope.buffers.schema import damaged
 from upslope.envs.errors import UserError
+from upslope.envs.outcome import Outcome, Split
 from upslope.envs.task import Task
 from upslope.rl import checkpoints
 from upslope.rl.config import Config
@@ -45,7 +47,30 @@ class Run:
         return self.db.attempt(Key(0, [each.id for each in self.tasks].index(task.id)).id)
 
     def best(self, task: Task) -> Attempt:
-        return self.db.best(task.id) or self.seed(task)
+        return self.db.best(task.id, confirmed=task.noisy) or self.seed(task)
+
+    def task(self, id: str) -> Task:
+        return next(task for task in self.tasks if task.id == id)
+
+    def splits(self, task: Task) -> list[Split]:
+        return self.db.fact("splits", dict[str, list[Split]])[task.id]
+
+    def random(self, purpose: str, key: Key) -> Random:
+        """Random numbers that depend on the run's seed and the key alone, and not on what came before."""
+        return Random(f"{self.config.seed}/{purpose}/{key.id}")
+
+    def scores(self, task: Task, assessed: Mapping[str, Outcome] = {}) -> dict[str, Any]:
+        """The best program's and the seed's. Beyond the search's own, a score is None until it has been measured."""
+        best, seed = self.best(task), self.seed(task)
+        scores: dict[str, Any] = {"seed_score": seed.score, "best_score": best.score}
+        for prefix, outcomes in (
+            ("", self.db.assessments(best.id) | dict(assessed)),
+            ("seed_", self.db.assessments(seed.id)),
+        ):
+            for split in self.splits(task):
+                name, outcome = prefix + split.replace("-", "_"), outcomes.get(split)
+                scores |= {f"{name}_score": outcome and outcome.score, f"{name}_status": outcome and outcome.status}
+        return scores
 
     def summary(self) -> dict[str, Any]:
         statuses, (tokens, seconds) = self.db.statuses(), self.db.spent()
@@ -53,8 +78,7 @@ class Run:
         tasks = {
             task.id: {
                 "direction": task.spec.direction,
-                "seed_score": self.seed(task).score,
-                "best_score": self.best(task).score,
+                **self.scores(task),
                 "best_step": Key.of(self.best(task).id).step,
             }
             for task in self.tasks
@@ -65,6 +89,7 @@ class Run:
             "model": self.config.model,
             "step": max(self.db.last_step(), 0),
             "attempts": sum(statuses.values()),
+            "trials": sum(self.db.statuses("tuned").values()),
             "statuses": {status: count for status, count in statuses.items() if count},
             **tasks[self.tasks[0].id],
             "tasks": tasks,

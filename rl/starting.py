@@ -43,13 +43,14 @@ def check_folder(folder: Path) -> None:
             )
 
 
-def score_seed(judge: Judge) -> Outcome:
-    outcome = judge.score(judge.task.seed)
-    if outcome.status != Status.OK:
-        raise UserError(
-            f"The run cannot start: the seed of {judge.task.id} gets `{outcome.status}`. {outcome.feedback}"
-        )
-    return outcome
+def score_seeds(judge: Judge) -> list[Outcome]:
+    task, outcomes = judge.task, list[Outcome]()
+    for number, source in enumerate([task.seed, *task.more_seeds], 1):
+        outcomes.append(outcome := judge.score(source))
+        if outcome.status != Status.OK:
+            which = f"seed {number}" if task.more_seeds else "the seed"
+            raise UserError(f"The run cannot start: {which} of {task.id} gets `{outcome.status}`. {outcome.feedback}")
+    return outcomes
 
 
 def check_settings(config: Config, tasks: list[Task], learns: bool) -> None:
@@ -67,20 +68,28 @@ def check_settings(config: Config, tasks: list[Task], learns: bool) -> None:
 
 
 def create(
-    folder: Path, config: Config, learns: bool, judges: Mapping[str, Judge], seeds: Mapping[str, Outcome]
+    folder: Path, config: Config, learns: bool, judges: Mapping[str, Judge], seeds: Mapping[str, list[Outcome]]
 ) -> None:
     tasks = [judge.task for judge in judges.values()]
     with Database.create(folder / DATABASE) as db:
         identities = {id: continuing.identify(judge.task, judge.verifier_files()) for id, judge in judges.items()}
         db.remember(config=config, tasks=tasks, learns=learns, identities=identities, sandbox=config.sandbox)
+        db.remember(splits={id: judge.splits() for id, judge in judges.items()})
         for group, task in enumerate(tasks):
-            sources = [task.seed, *(_programs_of(Path(config.from_run), task) if config.from_run else [])]
-            attempts = [
-                Attempt(Key(0, group, n).id, task.id, "imported" if n else "seed", source=s, fingerprint=fingerprint(s))
-                for n, s in enumerate(sources)
+            sources = [
+                task.seed,
+                *task.more_seeds,
+                *(_programs_of(Path(config.from_run), task) if config.from_run else []),
             ]
+            attempts = [
+                Attempt(Key(0, group, n).id, task.id, "imported", source=source, fingerprint=fingerprint(source))
+                for n, source in enumerate(sources)
+            ]
+            for attempt in attempts[: len(seeds[task.id])]:
+                attempt.origin = "seed"
             db.add(attempts)
-            db.finish(attempts[0], seeds[task.id], task.fitness(seeds[task.id].score or 0.0))
+            for attempt, outcome in zip(attempts, seeds[task.id], strict=False):
+                db.finish(attempt, outcome, task.fitness(outcome.score or 0.0))
 
 
 def _programs_of(folder: Path, task: Task) -> list[str]:

@@ -11,7 +11,7 @@ from scipy.optimize import differential_evolution
 
 from upslope.envs import blocks
 
-POPULATION = 12
+POPULATION, GENERATIONS = 12, 2  # Short rounds, each from a new start, did better than long ones.
 DIGITS = 4  # Longer numbers cost prompt tokens, and a model imitates them.
 Scorer = Callable[[Sequence[str]], Sequence[float | None]]  # The fitness of each program, or None where it fails.
 
@@ -23,8 +23,8 @@ class Constant(NamedTuple):
     whole: bool
 
 
-def tune(source: str, generations: int, seed: int, score: Scorer) -> None:
-    """Call `score` on `generations` populations of variants, at most. The same answers lead to the same calls."""
+def tune(source: str, seed: int, score: Scorer) -> None:
+    """Call `score` on populations of variants of the program. The same answers lead to the same calls."""
     if not (found := constants(source)):
         return
     random, start = np.random.default_rng(seed), np.array([constant.value for constant in found])
@@ -43,7 +43,7 @@ def tune(source: str, generations: int, seed: int, score: Scorer) -> None:
             losses,
             list(zip(start - 4 * reach, start + 4 * reach, strict=True)),
             init=population,
-            maxiter=generations - 1,
+            maxiter=GENERATIONS - 1,
             recombination=0.9,
             rng=random,
             tol=0,
@@ -60,7 +60,9 @@ def constants(source: str) -> list[Constant]:
     nodes, spans, extent = list(ast.walk(tree)), blocks.editable_spans(source), blocks.extents(source)
     indices = {part for node in nodes if isinstance(node, ast.Subscript) for part in ast.walk(node.slice)}
     # An integer may turn into a float as an operand of ordinary arithmetic. Elsewhere it probably counts something.
-    arithmetic = [n for n in nodes if isinstance(n, ast.BinOp) and isinstance(n.op, ast.Add | ast.Sub | ast.Mult | ast.Div)]
+    arithmetic = [
+        n for n in nodes if isinstance(n, ast.BinOp) and isinstance(n.op, ast.Add | ast.Sub | ast.Mult | ast.Div)
+    ]
     operands = {operand for node in arithmetic for operand in (node.left, node.right)}
     found = []
     for node in nodes:

@@ -2,13 +2,13 @@
 
 import argparse
 import sys
-from typing import Any
+from statistics import fmean
 
 from upslope import cli, flags, search
 from upslope.envs.errors import UserError
 from upslope.terminal import Answer, table
 
-SETTINGS = "task param data timeout seed steps parents samples edit details temperature reply_tokens context"
+SETTINGS = "task param data timeout seed steps parents samples edit details tune temperature reply_tokens context"
 MACHINE = "device dtype cache_tokens workers sandbox"
 STEPS = 10
 
@@ -35,12 +35,21 @@ def run(args: argparse.Namespace) -> Answer:
     for id, task in result["tasks"].items():
         seen = "trained on it" if id in (result["trained_on"] or []) else ""
         better = "higher" if task["direction"] == "max" else "lower"
-        rows.append([id, better, _spread(task["base"]), _spread(task["checkpoint"]), seen])
+        for key, label in (
+            ("best_scores", id),
+            ("train_scores", "  whole training set"),
+            ("held_out_scores", "  held out"),
+        ):
+            if key in task["base"]:
+                notes = [better, seen] if label == id else ["", ""]
+                rows.append([label, notes[0], _spread(task["base"][key]), _spread(task["checkpoint"][key]), notes[1]])
     return Answer(result, f"Best score after {result['steps']} steps, over {args.seeds} seeds:\n{table(rows)}")
 
 
-def _spread(arm: dict[str, Any]) -> str:
-    return f"{arm['mean']:.6g} ({min(arm['best_scores']):.6g} to {max(arm['best_scores']):.6g})"
+def _spread(scores: list[float | None]) -> str:
+    valid = [score for score in scores if score is not None]
+    failed = [f"{len(scores) - len(valid)} failed"] if len(valid) < len(scores) else []
+    return ", ".join([*([f"{fmean(valid):.6g} ({min(valid):.6g} to {max(valid):.6g})"] if valid else []), *failed])
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from upslope import cli, flags
-from upslope.terminal import Answer, duration, say
+from upslope.terminal import Answer, duration, other_scores, say
 
 if TYPE_CHECKING:
     from upslope.rl.progress import Progress
@@ -33,12 +33,12 @@ def show(progress: "Progress | str") -> None:
 
 
 def closing(summary: dict[str, Any]) -> str:
-    limit = summary["limit"]
-    lines = [
-        f"Reached its --{limit} after {summary['step']} steps and {summary['attempts']:,} attempts; change it to go on."
-    ]
+    done = f"{summary['step']} steps and {summary['attempts']:,} attempts"
+    done += f" (and {summary['trials']:,} tuning trials)" if summary["trials"] else ""
+    lines = [f"Reached its --{summary['limit']} after {done}; change it to go on."]
     for id, task in summary["tasks"].items():
         lines.append(f"Best verified score on {id}: {task['best_score']!r} (the seed's: {task['seed_score']:.10g}).")
+        lines += [f"  {label}: {scores}" for label, scores in other_scores(task)]
     adapter = f", and the adapter in {summary['checkpoint']}" if summary["checkpoint"] else ""
     return "\n".join([*lines, f"The best program and its result are in {summary['best']}{adapter}."])
 

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from upslope.rl.run import Run, is_running
-from upslope.terminal import Answer, duration, table
+from upslope.terminal import Answer, duration, other_scores, table
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,7 +23,8 @@ def run(args: argparse.Namespace) -> Answer:
         ["model", summary["model"]],
         ["step", str(summary["step"])],
         ["attempts", f"{summary['attempts']:,}" + (f" ({statuses})" if statuses else "")],
-        *([id, _scores(task)] for id, task in summary["tasks"].items()),
+        *([["tuning trials", f"{summary['trials']:,}"]] if summary["trials"] else []),
+        *(row for id, task in summary["tasks"].items() for row in ([id, _scores(task)], *other_scores(task))),
         ["tokens", f"{summary['tokens']:,}"],
         ["time", f"{duration(sum(seconds.values()))} ({parts})"],
         ["sandbox", summary["sandbox"]],

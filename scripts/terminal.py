@@ -32,3 +32,14 @@ def table(rows: list[list[str]]) -> str:
 def duration(seconds: float) -> str:
     minutes, rest = divmod(round(seconds), 60)
     return f"{minutes // 60}h{minutes % 60:02}m" if minutes >= 60 else f"{minutes}m{rest:02}s"
+
+
+def other_scores(scores: dict[str, Any]) -> list[list[str]]:
+    """Rows for the best program's and the seed's scores on instances that the search does not see."""
+
+    def one(name: str) -> str:
+        score, status = scores[f"{name}_score"], scores[f"{name}_status"]
+        return f"{score:.10g}" if score is not None else str(status or "not measured yet")
+
+    labels = {"train": "whole training set", "held_out": "held out"}
+    return [[labels[name], f"{one(name)}; seed {one('seed_' + name)}"] for name in labels if f"{name}_score" in scores]

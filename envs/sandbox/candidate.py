@@ -3,41 +3,54 @@
 The program can tamper with all of this, so the other side trusts nothing that it sends.
 """
 
+import functools
 import linecache
 import os
 import pickle
 import random
 import sys
 import traceback
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from upslope.envs.outcome import Status
-from upslope.envs.sandbox.channel import Channel, TooLarge, pack
-from upslope.envs.sandbox.protocol import RANDOM_SEED
+from upslope.envs.sandbox.channel import Channel, TooLarge
+from upslope.envs.sandbox.plain import pack
 
 FILE_NAME = "program.py"
 
 
-def seed_randomness() -> None:
+def seed_randomness(seed: int) -> None:
     """Seed the global generators, and those that would otherwise draw their seed from the system."""
-    random.seed(RANDOM_SEED)
-    np.random.seed(RANDOM_SEED)
-    entropy, seed = random.Random(RANDOM_SEED).getrandbits, random.Random.seed
+    random.seed(seed)
+    np.random.seed(seed)
+    entropy, plain = random.Random(seed).getrandbits, random.Random.seed
     np.random.bit_generator.randbits = entropy  # type: ignore[attr-defined]
-    random.Random.seed = lambda self, a=None, version=2: seed(self, entropy(64) if a is None else a, version)  # type: ignore[method-assign]
+    random.Random.seed = lambda self, a=None, version=2: plain(self, entropy(64) if a is None else a, version)  # type: ignore[method-assign]
+
+
+def deny_imports(packages: list[str]) -> None:
+    class Refusal:
+        @staticmethod
+        def find_spec(name: str, *_: Any) -> None:
+            if name.partition(".")[0] in packages:
+                raise ImportError(f"This task does not allow {name}.")
+
+    if packages:
+        sys.meta_path.insert(0, Refusal)
+        for name in [name for name in sys.modules if name.partition(".")[0] in packages]:
+            del sys.modules[name]
 
 
 def serve(channel: Channel, limit: int) -> None:
     pid = os.getpid()
-    module = sys.modules["program"] = ModuleType("program")
     channel.send(b"confined")
     while True:
         request = pickle.loads(channel.receive())  # Inward only: the verifier is trusted.
         try:
-            reply = _encode(_perform(module, *request), limit)
+            reply = _encode(_perform(*request), limit)
         except BaseException as error:
             status = Status.MEMORY if isinstance(error, MemoryError) else Status.ERROR
             reply = pack([status, _describe(error)], limit)
@@ -46,16 +59,26 @@ def serve(channel: Channel, limit: int) -> None:
         channel.send(reply)
 
 
-def _perform(module: ModuleType, action: str, *details: Any) -> Any:
-    if action == "load":
-        (source,) = details
-        linecache.cache[FILE_NAME] = (len(source), None, source.splitlines(keepends=True), FILE_NAME)
-        exec(compile(source, FILE_NAME, "exec", dont_inherit=True), vars(module))
-        return {name: callable(value) for name, value in vars(module).items()}
+def _perform(action: str, module: str, *details: Any) -> Any:
+    if action == "call":
+        name, args, kwargs = details
+        return getattr(sys.modules[module], name)(*args, **kwargs)
     if action == "get":
-        return getattr(module, *details)
-    name, args, kwargs = details
-    return getattr(module, name)(*args, **kwargs)
+        return getattr(sys.modules[module], *details)
+    source, seed = details
+    if seed is not None:
+        seed_randomness(seed)
+    linecache.cache[f"{module}.py"] = (len(source), None, source.splitlines(keepends=True), f"{module}.py")
+    loaded = _instance(module, compile(source, f"{module}.py", "exec", dont_inherit=True))
+    return {name: callable(value) for name, value in vars(loaded).items()}
+
+
+def _instance(name: str, code: CodeType) -> ModuleType:
+    """Run a module's code. A task's driver gets a new copy of the program, with fresh state, from `__again__()`."""
+    module = sys.modules[name] = ModuleType(name)
+    vars(module)["__again__"] = functools.partial(_instance, name, code)
+    exec(code, vars(module))
+    return module
 
 
 def _encode(answer: Any, limit: int) -> bytes:

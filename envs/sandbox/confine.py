@@ -20,6 +20,7 @@ from landlockpy import AccessFS, Scope
 from seccompy import ArgCmp, CmpOp
 
 from upslope.envs.sandbox.protocol import Policy
+from upslope.envs.task import Grants
 
 READ = AccessFS.READ_FILE | AccessFS.EXECUTE
 WRITE = (
@@ -61,12 +62,15 @@ def obstacle() -> str | None:
 class Confinement:
     """Rules that the warden builds once, and each forked candidate puts on itself."""
 
-    def __init__(self, policy: Policy, scratch: Path) -> None:
+    def __init__(self, policy: Policy, scratch: Path, hidden: list[str]) -> None:
         self.prctl = ctypes.CDLL(None).prctl
         self.prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # Orphans become the warden's, so it can wait for their end.
-        self.address_space = psutil.Process().memory_info().vms + (policy.limits.memory_mb << 20)
-        self.files = _file_rules([Path(path).resolve() for path in policy.hidden], scratch)
-        self.calls = _call_rules(signals_are_scoped=bool(self.files.scoped & Scope.SIGNAL))
+        # CUDA reserves terabytes of addresses, so with a GPU only the warden's watch limits memory.
+        self.address_space = psutil.Process().memory_info().vms + (
+            1 << 62 if policy.grants.gpu else policy.limits.memory_mb << 20
+        )
+        self.files = _file_rules([Path(path).resolve() for path in hidden], scratch, policy.grants)
+        self.calls = _call_rules(bool(self.files.scoped & Scope.SIGNAL), policy.grants.gpu)
         assert self.calls.program  # Compiles it here, not once per candidate.
 
     def enter(self) -> None:
@@ -78,7 +82,7 @@ class Confinement:
         self.calls.load()
 
 
-def _file_rules(hidden: list[Path], scratch: Path) -> landlockpy.Ruleset:
+def _file_rules(hidden: list[Path], scratch: Path, grants: Grants) -> landlockpy.Ruleset:
     rules = landlockpy.Ruleset(scoped=Scope.SIGNAL | Scope.ABSTRACT_UNIX_SOCKET)
     python = [sys.executable, f"{sys.prefix}/pyvenv.cfg", f"{sys.prefix}/lib", f"{sys.base_prefix}/lib"]
     python += [sysconfig.get_path("stdlib"), *site.getsitepackages()]
@@ -90,6 +94,13 @@ def _file_rules(hidden: list[Path], scratch: Path) -> landlockpy.Ruleset:
         for path in _without(root, hidden):
             with suppress(PermissionError):
                 rules.allow_path(path, READ)
+    for path in map(Path, [*grants.read, *(["/proc", "/sys"] if grants.gpu else [])]):
+        if path.is_dir():
+            rules.allow_path(path, AccessFS.READ_DIR)
+        for part in _without(path, [secret for secret in hidden if secret != path]):
+            rules.allow_path(part, READ)
+    for path in Path("/dev").glob("nvidia*") if grants.gpu else []:
+        rules.allow_path(path, AccessFS.READ_FILE | AccessFS.WRITE_FILE | (rules.handled_fs & AccessFS.IOCTL_DEV))
     rules.allow_path(os.devnull, AccessFS.READ_FILE | AccessFS.WRITE_FILE)
     rules.allow_path(scratch, WRITE)
     return rules
@@ -99,7 +110,7 @@ def _without(root: Path, hidden: list[Path]) -> Iterator[Path]:
     """Paths that cover `root` less the hidden ones. Landlock can only allow, so a hole is made by going round it."""
     if root in hidden:
         return
-    if not any(path.is_relative_to(root) for path in hidden):
+    if not (hidden := [path for path in hidden if path.is_relative_to(root)]):
         yield root
         return
     for child in root.iterdir():
@@ -107,7 +118,7 @@ def _without(root: Path, hidden: list[Path]) -> Iterator[Path]:
             yield from _without(child, hidden)
 
 
-def _call_rules(signals_are_scoped: bool) -> seccompy.Filter:
+def _call_rules(signals_are_scoped: bool, gpu: bool) -> seccompy.Filter:
     rules = seccompy.Filter(default=seccompy.Action.ERRNO | errno.EPERM)
 
     def allow(name: str, *conditions: ArgCmp) -> None:
@@ -132,6 +143,10 @@ def _call_rules(signals_are_scoped: bool) -> seccompy.Filter:
     allow("fcntl")
     for request in (termios.FIONBIO, termios.FIONREAD, termios.FIOCLEX, termios.FIONCLEX):
         allow("ioctl", ArgCmp(1, CmpOp.EQ, request))
+    if gpu:  # What the CUDA driver needs. It listens on a local socket; connecting stays forbidden.
+        for name in ("ioctl", "memfd_create", "prctl", "set_mempolicy", "bind", "listen", "setsockopt"):
+            allow(name)
+        allow("socket", ArgCmp(0, CmpOp.EQ, socket.AF_UNIX), bits(1, 0xF, socket.SOCK_SEQPACKET))
     rules.errno("ioctl", errno.ENOTTY)
     for name in ("setsid", "setpgid"):  # These report success and do nothing, so one signal reaches every child.
         rules.errno(name, 0)

@@ -15,7 +15,8 @@ import msgspec
 
 from upslope.envs.errors import MachineError, UserError
 from upslope.envs.outcome import Outcome, Status
-from upslope.envs.sandbox.channel import PLAIN_ENVIRONMENT, Channel, TooLarge, spawn, unpack
+from upslope.envs.sandbox.channel import PLAIN_ENVIRONMENT, Channel, TooLarge, spawn
+from upslope.envs.sandbox.plain import unpack
 from upslope.envs.sandbox.protocol import Ending, Policy
 from upslope.envs.task import Limits
 
@@ -91,18 +92,18 @@ class Candidate:
 class Program:
     """What `evaluate` is given. Its functions run in the sandbox, and its variables are copied out."""
 
-    def __init__(self, candidate: Candidate, source: str) -> None:
-        self.__candidate = candidate
-        self.__callable = candidate.ask("load", source)
+    def __init__(self, candidate: Candidate, module: str, source: str, seed: int | None = None) -> None:
+        self.__candidate, self.__module = candidate, module
+        self.__callable = candidate.ask("load", module, source, seed)
         if not isinstance(self.__callable, dict):
             candidate.fail(Status.INVALID, "The program sent something that is not an answer.")
 
     def __getattr__(self, name: str) -> Any:
         if name not in self.__callable:
-            raise AttributeError(f"The program does not define `{name}`.", name=name, obj=self)
+            raise AttributeError(f"The {self.__module} does not define `{name}`.", name=name, obj=self)
         if not self.__callable[name]:
-            return self.__candidate.ask("get", name)
-        return lambda *args, **kwargs: self.__candidate.ask("call", name, args, kwargs)
+            return self.__candidate.ask("get", self.__module, name)
+        return lambda *args, **kwargs: self.__candidate.ask("call", self.__module, name, args, kwargs)
 
 
 class Sandbox:
@@ -116,24 +117,26 @@ class Sandbox:
         environment = PLAIN_ENVIRONMENT | {"TMPDIR": tempfile.gettempdir(), "MALLOC_ARENA_MAX": "1"}
         # Some Pythons cannot start without these. The warden drops them before it forks.
         environment |= {name: os.environ[name] for name in ("LD_LIBRARY_PATH", "HOME") if name in os.environ}
+        environment |= {name: os.environ[name] for name in self.policy.variables if name in os.environ}
         self.process, channel = spawn("upslope.envs.sandbox.warden", environment)
         channel.send(msgspec.msgpack.encode(self.policy))
         if obstacle := channel.receive().decode():
-            raise UserError(
-                f"This machine cannot confine programs: {obstacle}. `--sandbox limits` runs them with limits on time "
-                "and memory alone; they can then read and write your files and use the network."
-            )
+            raise UserError(obstacle)
         return channel
 
     @contextmanager
-    def start(self) -> Iterator[Candidate]:
+    def start(self, limits: Limits) -> Iterator[Candidate]:
         """A fresh, confined process. When the block ends it is dead, and its record is complete."""
         ours, theirs = socket.socketpair()
         try:
             with ours:
                 with theirs:
-                    socket.send_fds(self.warden.socket, [b"+"], [theirs.fileno()])
-                candidate = Candidate(Channel(ours), self.policy.limits)
+                    socket.send_fds(
+                        self.warden.socket,
+                        [round(limits.seconds + limits.verifier_seconds + 1).to_bytes(8)],
+                        [theirs.fileno()],
+                    )
+                candidate = Candidate(Channel(ours), limits)
                 confined = False
                 with suppress(EOFError):
                     confined = bool(candidate.channel.receive())

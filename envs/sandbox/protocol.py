@@ -5,16 +5,22 @@ from typing import Literal
 import msgspec
 
 from upslope.envs.outcome import Status
-from upslope.envs.task import Limits
+from upslope.envs.task import Grants, Limits
 
 Mode = Literal["confined", "limits"]
-RANDOM_SEED = 0  # The same for every candidate, so that `upslope score` reproduces a run's scores.
+RANDOM_SEED = 0  # The same for every candidate of a task without noise, so that `upslope score` reproduces a run.
 
 
 class Policy(msgspec.Struct, frozen=True):
     mode: Mode
     limits: Limits
+    grants: Grants
     hidden: list[str]  # Paths that stay unreadable even if they lie among Python's libraries.
+
+    @property
+    def variables(self) -> list[str]:
+        """The names of the environment variables that a candidate keeps."""
+        return [*self.grants.env, *(["CUDA_VISIBLE_DEVICES", "LD_LIBRARY_PATH"] if self.grants.gpu else [])]
 
 
 class Ending(msgspec.Struct, frozen=True):

@@ -4,6 +4,7 @@ It never sees a task, a program or an answer, so a fork of it has nothing in mem
 """
 
 import gc
+import importlib.util
 import os
 import resource
 import select
@@ -22,8 +23,8 @@ from typing import NoReturn
 
 import msgspec
 import psutil
-import scipy.optimize  # noqa: F401  Imported once here, and free in every fork.
 
+from upslope.envs.errors import UserError
 from upslope.envs.outcome import Status
 from upslope.envs.sandbox import candidate
 from upslope.envs.sandbox.channel import PLAIN_ENVIRONMENT, Channel, channel_to_parent
@@ -33,6 +34,10 @@ from upslope.envs.task import Limits
 TICK_SECONDS = 0.05
 OUTPUT_BYTES = 1000
 MAX_FILES = 10_000
+CANNOT_CONFINE = (
+    "This machine cannot confine programs: {}. `--sandbox limits` runs them with limits on time and memory alone; "
+    "they can then read and write your files and use the network."
+)
 
 
 def main() -> None:
@@ -41,15 +46,21 @@ def main() -> None:
     policy = msgspec.msgpack.decode(parent.receive(), type=Policy)
     scratch = Path(tempfile.mkdtemp(prefix="upslope-"))
     try:
-        confine = _prepare(policy, scratch, parent)
-        # Python sees an empty environment; a BLAS that is loaded later still sees that it gets one thread.
+        try:
+            confine = _prepare(policy, scratch)
+        except UserError as obstacle:
+            return parent.send(str(obstacle).encode())
+        parent.send(b"")
+        # Python sees only what is granted; a BLAS that is loaded later still sees that it gets one thread.
+        granted = {name: os.environ[name] for name in policy.variables if name in os.environ}
         os.environ.clear()
         for name, value in PLAIN_ENVIRONMENT.items():
             os.putenv(name, value)
+        os.environ.update(granted)
         tempfile.tempdir = str(scratch)
         gc.freeze()
-        while ends := socket.recv_fds(parent.socket, 1, 1)[1]:
-            ending = _run(ends[0], parent, policy, scratch, confine)
+        while (request := socket.recv_fds(parent.socket, 8, 1))[1]:
+            ending = _run(request[1][0], int.from_bytes(request[0]), parent, policy, scratch, confine)
             parent.receive()  # "stop", which comes even if the candidate ended first.
             parent.send(msgspec.msgpack.encode(ending))
     finally:
@@ -57,28 +68,36 @@ def main() -> None:
         scratch.rmdir()
 
 
-def _prepare(policy: Policy, scratch: Path, parent: Channel) -> Callable[[], None]:
-    """Tell the parent what stands in the way of confinement (nothing, if all is well), and return the way in."""
+def _prepare(policy: Policy, scratch: Path) -> Callable[[], None]:
+    """Import what every fork will then have for free, and return the way into confinement."""
+    denied = policy.grants.deny_imports
+    for name in [*([] if "scipy" in denied else ["scipy.optimize"]), *policy.grants.preload]:
+        try:
+            importlib.import_module(name)
+        except ImportError as error:
+            raise UserError(f"The task preloads {name}, which cannot be imported: {error}.") from None
     if policy.mode == "limits":
-        parent.send(b"")
         return lambda: None
     if sys.platform != "linux":
-        parent.send(b"it does not run Linux")
-        sys.exit()
+        raise UserError(CANNOT_CONFINE.format("it does not run Linux"))
     from upslope.envs.sandbox import confine
 
-    obstacle = confine.obstacle()
-    parent.send((obstacle or "").encode())
-    if obstacle:
-        sys.exit()
-    return confine.Confinement(policy, scratch).enter
+    if obstacle := confine.obstacle():
+        raise UserError(CANNOT_CONFINE.format(obstacle))
+    # A refused import could be got round by loading the files, so they are hidden too.
+    specs = [spec for name in denied if (spec := importlib.util.find_spec(name.partition(".")[0]))]
+    places = [place for spec in specs for place in spec.submodule_search_locations or [spec.origin or ""] if place]
+    return confine.Confinement(policy, scratch, [*policy.hidden, *places]).enter
 
 
-def _run(end: int, parent: Channel, policy: Policy, scratch: Path, confine: Callable[[], None]) -> Ending:
+def _run(end: int, seconds: int, parent: Channel, policy: Policy, scratch: Path, confine: Callable[[], None]) -> Ending:
     """Run one candidate until it ends, breaks a limit, or the verifier says stop (or dies)."""
+    for path in map(Path, policy.grants.read):
+        with suppress(FileExistsError):
+            (scratch / path.name).symlink_to(path)
     reader, writer = os.pipe()
     if (pid := os.fork()) == 0:
-        _become_candidate(end, writer, policy.limits, scratch, confine)
+        _become_candidate(end, writer, seconds, policy, scratch, confine)
     output, breach, exited = b"", None, None
     try:
         with suppress(OSError):
@@ -108,20 +127,25 @@ def _run(end: int, parent: Channel, policy: Policy, scratch: Path, confine: Call
     return Ending(last_code if exited is None else exited, breach, output.decode(errors="replace"), disk_full)
 
 
-def _become_candidate(end: int, output: int, limits: Limits, scratch: Path, confine: Callable[[], None]) -> NoReturn:
+def _become_candidate(
+    end: int, output: int, seconds: int, policy: Policy, scratch: Path, confine: Callable[[], None]
+) -> NoReturn:
+    limits = policy.limits
     try:
         os.setpgid(0, 0)
         os.dup2(output, 1)
         os.dup2(output, 2)
         os.chdir(scratch)
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        candidate.seed_randomness()
+        sys.path.append(str(scratch))
+        sys.dont_write_bytecode = True
+        candidate.deny_imports(policy.grants.deny_imports)
         for kind, value in (
             (resource.RLIMIT_CORE, 0),
             (resource.RLIMIT_NOFILE, 128),
             (resource.RLIMIT_FSIZE, limits.files_mb << 20),
             # Reached only if the warden itself is killed: whatever spins on then still comes to an end.
-            (resource.RLIMIT_CPU, int((limits.seconds + limits.verifier_seconds + 1) * limits.processes)),
+            (resource.RLIMIT_CPU, min(seconds * limits.processes, 1 << 31)),
         ):
             with suppress(ValueError):  # The user's own limit is lower.
                 resource.setrlimit(kind, (value, value))
@@ -195,6 +219,9 @@ def _kill_all(pid: int, policy: Policy) -> int | None:
 
 
 def _empty(scratch: Path) -> None:
+    with suppress(OSError):
+        for name in os.listdir(scratch):
+            os.unlink(scratch / name)
     if os.listdir(scratch):  # Unlike shutil.rmtree, these cope with any depth and any permissions.
         subprocess.run(["chmod", "-R", "u+rwx", scratch], check=False)
         subprocess.run(["find", scratch, "-mindepth", "1", "-delete"], check=True)

@@ -59,7 +59,9 @@ def sites(source: str) -> list[Site]:
         start, end = extent(node) if nested else _with_brackets(source, *extent(node))
         if any(start in span and end <= span.stop for span in spans):
             joints = [_with_brackets(source, *extent(operand))[0] for operand in _right_operands(node)]
-            open_ended = [joint for joint in joints if source.count("(", start, joint) == source.count(")", start, joint)]
+            open_ended = [
+                joint for joint in joints if source.count("(", start, joint) == source.count(")", start, joint)
+            ]
             found.append(Site(start, end, tuple(open_ended), extensible, nested, _weight(node, nested)))
     return sorted(found)
 

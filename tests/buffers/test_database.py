@@ -43,7 +43,8 @@ def test_an_attempt_keeps_its_prompt_reply_outcome_and_lineage(path):
         db.add([child, grandchild], {Key(1).id: Prompt(text, "x =")}, {child.id: Rollout([1], [2], [-0.5])})
         db.finish(child, Outcome(Status.OK, 0.1 + 0.2, metrics={"m": 1}, solution=[2**70]), fitness=-0.3)
         child.advantage = 1.5
-        db.close_step(1, [child], Seconds(1, 2))
+        with db.durably():
+            db.close_step(1, [child], Seconds(1, 2))
     with Database.open(path) as db:
         assert (db.prompt(child.id), db.best("t").reply, db.best("t").score) == ((text, "x ="), text, 0.1 + 0.2)
         assert (db.details(child.id).solution, db.rollouts(1)) == ([2**70], [(Rollout([1], [2], [-0.5]), 1.5)])

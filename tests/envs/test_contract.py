@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from upslope.envs import blocks
 from upslope.envs.errors import MachineError, UserError
-from upslope.envs.sandbox.channel import pack, unpack
+from upslope.envs.sandbox.plain import pack, unpack
 from upslope.envs.task import load_tasks
 
 

@@ -1,0 +1,76 @@
+"""Getting a run's programs judged, and their outcomes stored."""
+
+from collections.abc import Mapping, Sequence
+
+from msgspec.structs import replace
+
+from upslope.buffers.fingerprint import fingerprint
+from upslope.buffers.records import Attempt, Key
+from upslope.envs.judge import Judge
+from upslope.envs.outcome import Outcome
+from upslope.envs.task import Task
+from upslope.envs.threads import as_finished
+from upslope.rl.run import Run
+
+CONFIRMATION = 4  # A noisy task's best is run this many times its `repeats` in each step that it spends on top.
+
+
+class Scorer:
+    def __init__(self, run: Run, judges: Mapping[str, Judge]) -> None:
+        self.run, self.db, self.judges = run, run.db, judges
+        self.threads = max(len(judge.workers) for judge in judges.values())
+
+    def score(self, step: int) -> None:
+        """Judge whatever of a step is still waiting."""
+        self.db.mark_duplicates(step)
+        waiting = {attempt.id: attempt for attempt in self.db.waiting(step)}
+        for id, outcome in as_finished(self._judge, waiting, self.threads):
+            self.db.finish(waiting[id], outcome, _fitness(self.run.task(waiting[id].task), outcome))
+
+    def tune(self, start: Attempt, key: Key) -> list[Attempt]:
+        """Try other constants in a program, as one more group of the step. Returns the best trial, if it is a gain."""
+        from upslope.rl import tuning
+
+        trials: list[Attempt] = []
+
+        def score(sources: Sequence[str]) -> list[float | None]:
+            first, stored = len(trials), len(self.db.step(key.step, key.group))
+            self.db.add(
+                Attempt(key.id + n, start.task, "tuned", start.id, source=source, fingerprint=fingerprint(source))
+                for n, source in enumerate(sources, first)
+                if n >= stored
+            )
+            self.score(key.step)
+            trials.extend(self.db.step(key.step, key.group)[first : first + len(sources)])
+            return [(trial if trial.twin is None else self.db.attempt(trial.twin)).fitness for trial in trials[first:]]
+
+        tuning.tune(start.source or "", self.run.random("tuning", key).getrandbits(32), score)
+        gains = [trial for trial in trials if trial.fitness is not None and trial.fitness > (start.fitness or 0.0)]
+        return sorted(gains, key=lambda trial: -(trial.fitness or 0.0))[:1]
+
+    def confirm(self, step: int) -> list[Attempt]:
+        """On a noisy task, rerun whichever program is on top, on fresh seeds, until one stays there."""
+        revised: dict[int, Attempt] = {}
+        for task in self.run.tasks:
+            while task.noisy and (top := self.db.best(task.id)) and top.id not in revised:
+                seeds = self._seeds(f"confirm {top.id}", Key(step), CONFIRMATION * task.spec.repeats)
+                outcome, runs = self.judges[task.id].score(top.source or "", seeds=seeds), top.confirmed + len(seeds)
+                if outcome.score is not None and top.score is not None:  # The lucky first score is left out.
+                    outcome = replace(outcome, score=(top.score * top.confirmed + outcome.score * len(seeds)) / runs)
+                if outcome.score is not None or top.origin != "seed":  # The run must keep one valid program.
+                    self.db.revise(top.id, outcome, _fitness(task, outcome), runs)
+                revised[top.id] = self.db.attempt(top.id)
+        return list(revised.values())
+
+    def _judge(self, attempt: Attempt) -> Outcome:
+        task, group = self.run.task(attempt.task), Key.of(attempt.id)._replace(sample=0)
+        # Siblings share their random seeds, so that luck does not decide between them.
+        seeds = self._seeds("noise", group, task.spec.repeats) if task.noisy else None
+        return self.judges[task.id].score(attempt.source or "", seeds=seeds)
+
+    def _seeds(self, purpose: str, key: Key, count: int) -> list[int]:
+        return self.run.random(purpose, key).sample(range(1 << 31), count)
+
+
+def _fitness(task: Task, outcome: Outcome) -> float | None:
+    return None if outcome.score is None else task.fitness(outcome.score)
