@@ -150,6 +150,7 @@ def _load(name: str, params: Mapping[str, Any], data: list[str], timeout: float 
     spec = msgspec.structs.replace(
         spec,
         params={key: _parameter(spec, key, params[key]) if key in params else spec.params[key] for key in spec.params},
+        known=Known() if data or spec.params.keys() & params.keys() else spec.known,
         limits=msgspec.structs.replace(spec.limits, seconds=timeout or spec.limits.seconds),
         grants=msgspec.structs.replace(spec.grants, read=readable),
     )

@@ -14,7 +14,9 @@ PACKED_ROWS = 32  # The batch size that weights are laid out for. Others work to
 
 
 def speed_up(network: Any) -> None:
-    frozen = [layer for layer in network.modules() if type(layer) is torch.nn.Linear and _suits_onednn(layer.weight)]
+    frozen: list[Any] = [
+        layer for layer in network.modules() if type(layer) is torch.nn.Linear and _suits_onednn(layer.weight)
+    ]
     # Sampling multiplies a few rows at a time, where laying the weights out anew for each product is most of the cost.
     pack = 4 * sum(layer.weight.nbytes for layer in frozen) < psutil.virtual_memory().total
     for layer in frozen:

@@ -22,6 +22,8 @@ COMMANDS = {
     "evaluate": "compare a checkpoint with its base model",
     "export": "write a run's best program, result and solution",
     "tasks": "list the built-in tasks",
+    "new": "write a task folder for your own problem",
+    "check": "find a task's faults before training on it",
 }
 CONTINUABLE = ("train", "search", "evaluate")
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)

@@ -1,4 +1,4 @@
-"""List the built-in tasks."""
+"""List the built-in tasks, with their seeds' scores and the best values that could be checked."""
 
 import argparse
 
@@ -11,8 +11,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Answer:
-    tasks = [
+    tasks = load_tasks(built_in_ids())
+    listed = [
         {"id": task.id, "title": task.spec.title, "direction": task.spec.direction, "params": task.spec.params}
-        for task in load_tasks(built_in_ids())
+        | {"seed_score": task.spec.known.seed, "best_known": task.spec.known.best, "source": task.spec.known.source}
+        for task in tasks
     ]
-    return Answer({"tasks": tasks}, table([[str(task[key]) for key in ("id", "direction", "title")] for task in tasks]))
+    rows = [["id", "goal", "seed", "best known", "source"]]
+    for task in tasks:
+        seed, best, source = task.spec.known.seed, task.spec.known.best, task.spec.known.source
+        rows.append([task.id, task.spec.direction, f"{seed:.6g}", "" if best is None else f"{best:.10g}", source])
+    return Answer({"tasks": listed}, table(rows))

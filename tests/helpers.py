@@ -1,5 +1,6 @@
 """Real parts for tests: task folders, the command in its own process, and a chat server."""
 
+import importlib
 import json
 import os
 import random
@@ -167,3 +168,13 @@ def chat_server(answer=guess_again, models=("served",)):
             yield server
         finally:
             server.shutdown()
+
+
+def task_module(task, name):
+    """One of a built-in task's own modules."""
+    folder = str(ROOT / "envs" / "tasks" / task)
+    sys.path.insert(0, folder)
+    try:
+        return importlib.import_module(name)
+    finally:
+        sys.path.remove(folder)

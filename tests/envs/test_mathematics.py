@@ -8,6 +8,7 @@ from itertools import combinations
 
 import numpy as np
 import pytest
+import scipy.linalg
 from helpers import judge_of, reference
 from hypothesis import given
 from hypothesis import strategies as st
@@ -19,6 +20,8 @@ TASKS = {
     "autocorrelation_2": "autocorr-2",
     "autocorrelation_3_max_abs": "autocorr-3",
     "autocorrelation_3_abs_max": "autocorr-3-absmax",
+    "erdos_minimum_overlap": "erdos-overlap",
+    "hadamard_determinant_29": "hadamard",
 }
 
 
@@ -55,6 +58,7 @@ def test_every_published_solution_verifies_to_its_value(judges, problem):
         outcome = judges[TASKS[problem]].verify(file["solution"])
         shrinking = 32 * max(file.get("worst_violation", 0), 0)
         assert file["expected"] - shrinking - 1e-14 <= outcome.score <= file["expected"] + 1e-14
+        assert judges[TASKS[problem]].task.fitness(outcome.score - judges[TASKS[problem]].task.spec.known.best) < 1e-11
         if "circle" in problem:
             assert is_exactly_valid(outcome.solution)
         if "value_max_abs" in file:
@@ -64,7 +68,13 @@ def test_every_published_solution_verifies_to_its_value(judges, problem):
 
 @pytest.mark.parametrize(
     ("id", "papers_seed"),
-    [("circle-packing", 0.9598), ("autocorr-1", 1.5214), ("autocorr-2", 0.9053), ("autocorr-3", 3.1586)],
+    [
+        ("circle-packing", 0.9598),
+        ("autocorr-1", 1.5214),
+        ("autocorr-2", 0.9053),
+        ("autocorr-3", 3.1586),
+        ("hadamard", 0.1433),
+    ],
 )
 def test_seeds_are_no_stronger_than_the_papers(judges, id, papers_seed):
     task = judges[id].task
@@ -140,3 +150,37 @@ def test_the_constant_equals_its_definition_in_fractions(judges, h):
     exact = Fraction(2 * len(h) * max(map(abs, c)), sum(h) ** 2)
     score = judges["autocorr-3"].verify(h).score
     assert math.nextafter(score, 0) < exact <= score
+
+
+def test_the_overlap_is_recomputed_whatever_the_file_claims(judges):
+    assert judges["erdos-overlap"].verify(published("erdos_simpletes_misreported")["solution"]).score > 0.380948
+
+
+@given(st.lists(st.sampled_from([0.0, 1.0]) | st.floats(0, 1), min_size=1, max_size=9), st.floats(-4e-8, 4e-8))
+def test_overlap_heights_are_repaired_exactly_and_then_scored(judges, half, error):
+    outcome = judges["erdos-overlap"].verify([h + error for h in (*half, *(1 - h for h in half))])
+    h = list(map(Fraction, outcome.solution))
+    assert sum(h) == len(half) and min(h) >= 0 and max(h) <= 1
+    n = len(h)
+    exact = max(sum(h[i] * (1 - h[i + k]) for i in range(n) if 0 <= i + k < n) for k in range(-n, n)) * 2 / n
+    assert math.nextafter(outcome.score, 0) < exact <= outcome.score
+
+
+@pytest.mark.parametrize("heights", [[0.5, 0.500002], [1.000002, -0.000002], [0.5, math.nan], [0, 0], []])
+def test_overlap_heights_beyond_the_tolerance_are_invalid(judges, heights):
+    assert judges["erdos-overlap"].verify(heights).status == "invalid"
+
+
+def test_determinants_are_exact_at_any_size():
+    with judge_of("hadamard", {"n": 8}) as judge:
+        assert judge.verify(scipy.linalg.hadamard(8)).score == 1
+        for seed in range(20):
+            matrix = np.random.default_rng(seed).choice([-1, 1], (8, 8))
+            assert int(judge.verify(matrix).metrics["determinant"]) == round(abs(np.linalg.det(matrix)))
+        for wrong in (
+            np.eye(8),
+            scipy.linalg.hadamard(8) * (1 + 1e-9),
+            scipy.linalg.hadamard(4),
+            np.full((8, 8), True),
+        ):
+            assert judge.verify(wrong).status == "invalid"

@@ -1,0 +1,96 @@
+"""Online bin packing with MetaMuse's interface. The true bins are here, and the policy only names one."""
+
+import random
+import statistics
+import sys
+from pathlib import Path
+from typing import Any
+
+import item_files
+import numpy as np
+from fits import RULES
+from item_files import Instance
+
+USUAL_PAIRS = 20_000_000  # Of an item and a bin: a policy that looks at every bin does work in proportion.
+
+
+def make_instances(seed: int, params: dict[str, Any]) -> list[Instance]:
+    kinds = ["weibull", "gaussian"] if params["distribution"] == "both" else [params["distribution"]]
+    return [generate(kinds[n % len(kinds)], seed, n, params["items"]) for n in range(params["instances"])]
+
+
+def generate(kind: str, seed: int, index: int, count: int) -> Instance:
+    numbers, capacity = np.random.default_rng([seed, index]), 100 if kind == "weibull" else 1000
+    sizes = 45 * numbers.weibull(3, count) if kind == "weibull" else capacity * numbers.normal(0.3662, 0.1416, count)
+    return Instance(f"{kind}-{index}", capacity, np.clip(sizes.round(), 1, capacity).astype(int).tolist())
+
+
+def load_instances(paths: list[Path], params: dict[str, Any]) -> list[Instance]:
+    instances = [instance for path in paths for instance in item_files.read(path)]
+    for instance in instances if params["shuffle"] else []:
+        random.Random(0).shuffle(instance.items)
+    if warning := sorted_warning(instances):
+        print(warning, file=sys.stderr)
+    return instances
+
+
+def workload(instances: list[Instance]) -> float:
+    return sum(len(instance.items) * lower_bound(instance) for instance in instances) / USUAL_PAIRS
+
+
+def evaluate(program: Any, driver: Any, instances: list[Instance]) -> dict[str, Any]:
+    driver.start([instance.capacity for instance in instances])
+    spaces: list[list[int]] = [[] for _ in instances]
+    place, going = driver.place, list(enumerate(instances))
+    for turn in range(max(len(instance.items) for instance in instances)):  # In lockstep, to share each round trip.
+        going = [(number, instance) for number, instance in going if turn < len(instance.items)]
+        items = [(number, instance.items[turn]) for number, instance in going]
+        for (number, item), choice in zip(items, place(items), strict=True):
+            bins = spaces[number]
+            if type(choice) is not int or not -1 <= choice < len(bins):
+                raise ValueError("`select_bin` must return the id of a bin, or -1 for a new one.")
+            if choice == -1:
+                bins.append(instances[number].capacity)
+            if bins[choice] < item:
+                raise ValueError(f"An item of size {item} does not fit into a bin with {bins[choice]} left.")
+            bins[choice] -= item
+    return summary(instances, list(map(len, spaces)))
+
+
+def lower_bound(instance: Instance) -> int:
+    return -(-sum(instance.items) // instance.capacity)
+
+
+def is_sorted(instance: Instance) -> bool:
+    ordered = sorted(instance.items)
+    return len(set(ordered)) > 5 and instance.items in (ordered, ordered[::-1])
+
+
+def sorted_warning(instances: list[Instance]) -> str:
+    names = [instance.name for instance in instances if is_sorted(instance)]
+    which = ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+    advice = "which tells an online policy what is to come. `--param shuffle=true` shuffles them."
+    return f"The items of {which} are sorted by size, {advice}" if names else ""
+
+
+def summary(instances: list[Instance], used: list[int]) -> dict[str, Any]:
+    for instance in instances:
+        instance.baselines = instance.baselines or {
+            rule.__name__: rule(instance.items, instance.capacity) for rule in RULES
+        }
+    bounds = list(map(lower_bound, instances))
+
+    def excess(counts: list[int]) -> float:
+        return statistics.fmean(count / bound - 1 for count, bound in zip(counts, bounds, strict=True))
+
+    baselines = {rule.__name__: excess([each.baselines[rule.__name__] for each in instances]) for rule in RULES}
+    results = [
+        {"name": each.name, "items": len(each.items), "bins": bins, "lower_bound": bound, "baselines": each.baselines}
+        for each, bins, bound in zip(instances, used, bounds, strict=True)
+    ]
+    metrics = {"excess_percent": 100 * (sum(used) / sum(bounds) - 1), "baselines": baselines}
+    each = ", ".join(f"{result['bins']} ({result['lower_bound']})" for result in results[:30])
+    feedback = f"Bins used on each instance (and its lower bound): {each}."
+    if count := sum(map(is_sorted, instances)):
+        feedback += f" The items are sorted by size in {count} of them."
+    return {"score": excess(used), "metrics": metrics, "feedback": feedback, "instances": results}

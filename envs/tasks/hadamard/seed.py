@@ -1,0 +1,16 @@
+import numpy as np
+
+
+# EVOLVE-BLOCK-START
+def construct(n):
+    i, j = np.indices((n, n))
+    phase = 0.9 * (i + 1) * (j + 1)
+    wave = np.sin(phase)
+    return signs(wave)
+
+
+# EVOLVE-BLOCK-END
+
+
+def signs(values):
+    return np.where(values >= 0, 1, -1)
