@@ -56,7 +56,7 @@ class Scorer:
                 seeds = self._seeds(f"confirm {top.id}", Key(step), CONFIRMATION * task.spec.repeats)
                 outcome, runs = self.judges[task.id].score(top.source or "", seeds=seeds), top.confirmed + len(seeds)
                 if outcome.score is not None and top.score is not None:  # The lucky first score is left out.
-                    outcome = replace(outcome, score=(top.score * top.confirmed + outcome.score * len(seeds)) / runs)
+                    outcome = replace(outcome, score=outcome.score + (top.score - outcome.score) * top.confirmed / runs)
                 if outcome.score is not None or top.origin != "seed":  # The run must keep one valid program.
                     self.db.revise(top.id, outcome, _fitness(task, outcome), runs)
                 revised[top.id] = self.db.attempt(top.id)

@@ -117,7 +117,7 @@ def history(folder):
 
 def guess_again(body):
     """A diff for the guessing task that depends on the request's seed alone."""
-    line = re.search(r"^    x = .*$", body["messages"][0]["content"], re.M)[0]
+    line = "".join(re.findall(r"^    x = .*$", body["messages"][0]["content"], re.M)[:1])
     value = random.Random(body["seed"]).randrange(120) / 100
     return f"<<<<<<< SEARCH\n{line}\n=======\n    x = {value}\n>>>>>>> REPLACE"
 

@@ -28,6 +28,7 @@ WRITE = (
     | AccessFS.MAKE_REG | AccessFS.MAKE_DIR | AccessFS.REMOVE_FILE | AccessFS.REMOVE_DIR
 )  # fmt: skip
 SYSTEM_LIBRARIES = "/lib /lib64 /usr/lib /usr/lib64 /usr/local/lib /etc/ld.so.cache /dev/urandom /dev/zero"
+GPU_FILES = "/sys /proc/driver /proc/devices /proc/modules /proc/cpuinfo /proc/meminfo /proc/filesystems /proc/sys/vm"
 
 # Calls that touch only the caller, its children, or files that Landlock guards. Left out on purpose: sockets,
 # chmod, chown, utime and xattr (Landlock does not guard them), System V IPC, memfd, fallocate, ptrace, io_uring.
@@ -63,7 +64,7 @@ class Confinement:
     """Rules that the warden builds once, and each forked candidate puts on itself."""
 
     def __init__(self, policy: Policy, scratch: Path, hidden: list[str]) -> None:
-        self.prctl = ctypes.CDLL(None).prctl
+        self.prctl, self.gpu = ctypes.CDLL(None).prctl, policy.grants.gpu
         self.prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # Orphans become the warden's, so it can wait for their end.
         # CUDA reserves terabytes of addresses, so with a GPU only the warden's watch limits memory.
         self.address_space = psutil.Process().memory_info().vms + (
@@ -78,6 +79,8 @@ class Confinement:
         _, ceiling = resource.getrlimit(resource.RLIMIT_AS)
         space = self.address_space if ceiling == resource.RLIM_INFINITY else min(self.address_space, ceiling)
         resource.setrlimit(resource.RLIMIT_AS, (space, space))
+        if self.gpu:  # CUDA reads its own process's maps, and names its threads.
+            self.files.allow_path("/proc/self", READ | AccessFS.READ_DIR | AccessFS.WRITE_FILE)
         self.files.restrict()
         self.calls.load()
 
@@ -94,7 +97,7 @@ def _file_rules(hidden: list[Path], scratch: Path, grants: Grants) -> landlockpy
         for path in _without(root, hidden):
             with suppress(PermissionError):
                 rules.allow_path(path, READ)
-    for path in map(Path, [*grants.read, *(["/proc", "/sys"] if grants.gpu else [])]):
+    for path in map(Path, [*grants.read, *filter(os.path.exists, GPU_FILES.split() if grants.gpu else [])]):
         if path.is_dir():
             rules.allow_path(path, AccessFS.READ_DIR)
         for part in _without(path, [secret for secret in hidden if secret != path]):

@@ -92,7 +92,7 @@ log = []
 def note(name, s, obj): log.append((name, obj.size, len(s.cache), s.size, s.access_count, s.hit_count, s.miss_count))
 def evict(s, obj): note("evict", s, obj); return next(iter(s.cache))
 def update_after_hit(s, obj): note("hit", s, obj)
-def update_after_evict(s, obj, evicted): note("evicted", s, obj); assert evicted.key not in s.cache and evicted.size == 2
+def update_after_evict(s, obj, old): note("evicted", s, obj); assert old.key not in s.cache and old.size == 2
 def update_after_insert(s, obj):
     note("insert", s, obj)
     assert s.cache[obj.key].key == obj.key and type(obj.key) is str and s.capacity == 5

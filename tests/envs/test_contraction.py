@@ -2,6 +2,7 @@ import json
 import os
 import random
 import statistics
+from functools import partial
 from pathlib import Path
 
 import cotengra
@@ -62,10 +63,19 @@ def test_hyper_and_open_indices_cost_what_cotengra_says(seed):
     )
     order = [label for label in sizes if label not in output]
     random.Random(seed).shuffle(order)
-    tree = cotengra.ContractionTree.from_path(
-        inputs, output, sizes, edge_path=order, optimize="optimal-outer", autocomplete=True
-    )
-    assert cost(networks.Network("", inputs, output, sizes), order)[0] == tree.total_flops()
+    nodes, pairs = {n: n for n in range(6)}, []
+
+    class Recorded(networks.Contraction):
+        def _merge(self, kept, gone):
+            pairs.append((nodes[kept], nodes[gone]))
+            nodes[kept] = 5 + len(pairs)
+            super()._merge(kept, gone)
+
+    (ours := Recorded(networks.Network("", inputs, output, sizes))).follow(order)
+    tree = partial(cotengra.ContractionTree.from_path, inputs, output, sizes)
+    assert (ours.flops, ours.largest) == (tree(ssa_path=pairs).total_flops(), tree(ssa_path=pairs).max_size())
+    # Where three or more tensors meet, we merge them in the best order, which cotengra does not always find.
+    assert ours.flops <= tree(edge_path=order, autocomplete=True).total_flops()
 
 
 def test_by_hand(small):

@@ -87,3 +87,8 @@ def test_parameters_are_held_to_what_the_task_allows():
         judge_of("contraction", {"family": "midle"})
     with pytest.raises(UserError, match="between 1 and 256"):
         judge_of("hadamard", {"n": "9999"})
+
+
+def test_without_a_gpu_grant_proc_stays_closed(guess):
+    with judge_of(guess) as judge:
+        assert "PermissionError" in judge.score("open('/proc/self/maps')").feedback

@@ -4,7 +4,7 @@ import numpy as np
 # EVOLVE-BLOCK-START
 def construct(n):
     i, j = np.indices((n, n))
-    phase = 0.9 * (i + 1) * (j + 1)
+    phase = i * j + 1
     wave = np.sin(phase)
     return signs(wave)
 
