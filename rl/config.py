@@ -98,6 +98,7 @@ LIMITS = ("steps", "minutes", "tokens", "target")
 ADJUSTABLE = {*LIMITS, "out", "endpoint", "device", "dtype", "batch_tokens", "cache_tokens", "recompute"}
 ADJUSTABLE |= {"checkpoint_every", "keep_checkpoints", "concurrency", "workers", "sandbox", "context"}
 ADJUSTABLE |= {"request", "request_seconds"}
+CHOICES = {"edit", "sampler", "reward", "loss", "device", "dtype", "sandbox"}
 
 
 def preset_names() -> list[str]:
@@ -133,5 +134,6 @@ def _parse_yaml(text: str) -> Settings:
         raise ValueError(" ".join(str(error).replace('in "<unicode string>", ', "at ").split())) from None
     if not isinstance(table, dict):
         raise ValueError("it must hold lines of the form `key: value`")
-    table = {str(key).lower().replace("-", "_"): value for key, value in table.items()}  # As the flags are spelt.
+    table = {str(key).lower().replace("-", "_"): value for key, value in table.items() if value is not None}
+    table |= {key: str(table[key]).lower() for key in table.keys() & CHOICES}
     return table | {key: [table[key]] for key in ("task", "data") if isinstance(table.get(key), str)}

@@ -37,7 +37,8 @@ def read(path: Path) -> list[Instance]:
     try:
         if len(text) > MAX_BYTES:
             raise Fault("all of it", f"it is larger than {MAX_BYTES >> 20} MB")
-        return list((_from_json if text.lstrip().startswith(("{", "[")) else _from_text)(path.name, text))
+        is_json = ".json" in path.name.lower() or text.lstrip().startswith(("{", "["))
+        return list((_from_json if is_json else _from_text)(path.name, text))
     except Fault as fault:
         raise ValueError(f"{path}, {fault.args[0]}: {fault.args[1]}.") from None
 

@@ -117,6 +117,8 @@ def _layout(rows: list[list[str]], params: dict[str, Any]) -> Layout:
         raise Fault("it holds no request")
     width = Counter(map(len, reversed(rows))).most_common(1)[0][0]
     skip = _first_data_row(rows, width, {_plain(params["key_column"]), _plain(params["size_column"])})
+    if skip == len(rows):
+        raise Fault("it holds no request")
     header = [_plain(cell) for cell in rows[skip - 1]] if skip and len(rows[skip - 1]) == width else []
     columns = [[row[n].strip() for row in rows[skip:] if len(row) == width] for n in range(width)]
     used = [n for n in range(width) if any(columns[n])]
@@ -144,7 +146,7 @@ def _first_data_row(rows: list[list[str]], width: int, names: set[str]) -> int:
     numeric = [n for n in range(width) if body and all(NUMBER.fullmatch(row[n].strip()) for row in body)]
     filled = min((sum(bool(cell.strip()) for cell in row) for row in body), default=0)
     patterns, first = (KEY_NAME, SIZE_NAME, OTHER_NAME), 0
-    for number, row in enumerate(rows[: min(5, len(rows) - 1)]):
+    for number, row in enumerate(rows[:5]):
         cells = [_plain(cell) for cell in row if cell.strip() and not NUMBER.fullmatch(cell.strip())]
         if len(row) == width and any(
             cell in names - {""} or any(p.fullmatch(cell) for p in patterns) for cell in cells

@@ -65,7 +65,7 @@ def _network(name: str, value: Any) -> Network:
         if label not in used:
             raise ValueError(f"the open label '{label}' is on no tensor")
         if not isinstance(size, int | float) or not 1 <= size < math.inf or size % 1:
-            raise ValueError(f"the label '{label}' needs a whole, positive size in `size_dict`, and has {size}")
+            raise ValueError(f"the label '{label}' needs a whole, positive size in `size_dict`, and has {size!r}")
     tensors, open_labels = (
         [tuple(used[str(label)] for label in labels) for labels in inputs],
         [used[str(k)] for k in output],
