@@ -1,18 +1,26 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PIP := $(BIN)/pip install --quiet --constraint constraints.txt
+EDITABLE := --config-settings editable_mode=strict --editable
+# vLLM is installed where there is an NVIDIA GPU.
+EXTRAS ?= $(shell nvidia-smi -L 2>/dev/null | grep -q GPU && echo dev,vllm || echo dev)
 
 # The editable install is a tree of links, so it is redone when a file is added or removed.
 FILES := $(shell find scripts rl buffers envs -type f -not -path '*/__pycache__/*' | sort | cksum | cut -d' ' -f1)
-INSTALLED := .venv/installed-$(FILES)
+INSTALLED := .venv/installed-$(EXTRAS)-$(FILES)
 
-.PHONY: run test lint install
+.PHONY: run test test-vllm test-gpu lint install
 
 run: install
 	$(BIN)/accelerate launch scripts/train.py --task circle-packing $(ARGS)
 
 test: install
 	$(BIN)/pytest $(ARGS)
+
+test-vllm: .venv-vllm/installed-$(FILES)
+	.venv-vllm/bin/pytest -m vllm $(ARGS)
+
+test-gpu: install
+	$(BIN)/pytest -m gpu --capture=no --durations=0 $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .
@@ -23,7 +31,13 @@ install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	@echo "Installing into .venv"
-	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(PIP) --editable '.[dev]' --config-settings editable_mode=strict
-	rm -f .venv/installed-*
-	touch $@
+	@test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	@$(BIN)/pip install --quiet --constraint constraints.txt $(EDITABLE) '.[$(EXTRAS)]'
+	@rm -f .venv/installed-* && touch $@
+
+.venv-vllm/built: pyproject.toml constraints.txt tests/vllm-env.sh
+	PYTHON=$(PYTHON) tests/vllm-env.sh && touch $@
+
+.venv-vllm/installed-$(FILES): .venv-vllm/built
+	.venv-vllm/bin/pip install --quiet --no-deps $(EDITABLE) .
+	@rm -f .venv-vllm/installed-* && touch $@

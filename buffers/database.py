@@ -59,17 +59,27 @@ class Database:
             packed = [(id, msgspec.msgpack.encode(rollout)) for id, rollout in rollouts.items()]
             self.sql.executemany("INSERT INTO rollouts VALUES (?, ?)", packed)
 
-    def mark_duplicates(self, step: int) -> None:
-        """Of the attempts that share a fingerprint, only the one with the lowest key is ever run."""
-        first = "(SELECT min(id) FROM attempts b WHERE b.fingerprint = a.fingerprint AND b.task = a.task)"
+    def mark_duplicates(self, attempts: Iterable[Attempt]) -> set[int]:
+        """Of attempts that share a fingerprint, the lowest key is the original, in whatever order they arrive."""
+        duplicates = set()
         with self.sql:
-            self.sql.execute(
-                f"UPDATE attempts AS a SET status = 'duplicate', twin = {first} "
-                f"WHERE id BETWEEN ? AND ? AND +status IS NULL AND {first} < id",
-                _ids_of(step),
-            )
+            for attempt in attempts:
+                same = (attempt.fingerprint, attempt.task)
+                (first,) = self.sql.execute(
+                    "SELECT min(id) FROM attempts WHERE fingerprint = ? AND task = ?", same
+                ).fetchone()
+                # A later twin may have come first, and even been run.
+                marked = self.sql.execute(
+                    "UPDATE attempts SET (status, twin, score, fitness, feedback) = ('duplicate', ?, NULL, NULL, '') "
+                    "WHERE fingerprint = ? AND task = ? AND id >= ? AND origin != 'seed' RETURNING id",
+                    (first, *same, max(attempt.id, (first or 0) + 1)),
+                )
+                duplicates |= {id for (id,) in marked}
+        return duplicates
 
     def finish(self, attempt: Attempt, outcome: Outcome, fitness: float | None) -> None:
+        if self.sql.execute("SELECT status FROM attempts WHERE id = ?", (attempt.id,)).fetchone()[0]:
+            return  # It turned out to be a duplicate while it ran.
         best = self.best(attempt.task) if fitness is not None else None
         record = fitness is not None and (best is None or (fitness, -attempt.id) > (best.fitness, -best.id))
         with self.sql:

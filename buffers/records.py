@@ -67,6 +67,7 @@ class Rollout(msgspec.Struct, frozen=True):
     prompt: list[int]
     reply: list[int]
     logprobs: list[float]
+    forced: tuple[int, int] = (0, 0)  # The span of the reply that we put in, which is not trained on.
 
 
 class Seconds(msgspec.Struct):

@@ -6,11 +6,12 @@ import queue
 import signal
 import socket
 import subprocess
+import sys
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 from upslope.envs.errors import MachineError
 from upslope.envs.outcome import Outcome, Split, Status
@@ -22,10 +23,15 @@ TRIES = 3
 
 
 def usable_cores() -> int:
-    """The cores that this process may use, after CPU affinity and container quotas."""
+    """The cores that this process may use, after CPU affinity, container quotas, and its fellow ranks' shares."""
     import loky
 
-    return int(loky.cpu_count())
+    return max(1, int(loky.cpu_count()) // int(os.environ.get("LOCAL_WORLD_SIZE", "1")))
+
+
+class Asker(Protocol):
+    def ask(self, *request: Any) -> Any:
+        """Have a verifier carry out a request: the name of one of its methods, and the arguments."""
 
 
 class Worker:
@@ -100,26 +106,39 @@ class Judge:
         )
         count = workers or usable_cores()
         self.workers = [Worker(task, policy) for _ in range(min(count, task.spec.limits.workers or count))]
-        self.idle: queue.LifoQueue[Worker] = queue.LifoQueue()  # Last in, first out: warm workers are used first.
-        for worker in self.workers:
+        self.idle: queue.LifoQueue[Asker] = queue.LifoQueue()  # Last in, first out: warm workers are used first.
+        self.capacity = 0
+        self.enlist(self.workers)
+
+    @property
+    def room(self) -> int:
+        """How many more workers the task allows."""
+        return (self.task.spec.limits.workers or sys.maxsize) - self.capacity
+
+    def enlist(self, workers: Sequence[Asker], instead: bool = False) -> None:
+        """Take on workers in other processes or on other machines."""
+        if instead:
+            self.idle, self.capacity = queue.LifoQueue(), 0
+        for worker in workers[: self.room]:
             self.idle.put(worker)
+            self.capacity += 1
 
     def score(self, source: str, split: Split = "search", seeds: Sequence[int] | None = None) -> Outcome:
         """The mean over random seeds, which by default are the same every time."""
-        return self._ask("score", source, split, seeds or range(RANDOM_SEED, RANDOM_SEED + self.task.spec.repeats))
+        return self.ask("score", source, split, seeds or range(RANDOM_SEED, RANDOM_SEED + self.task.spec.repeats))
 
     def splits(self) -> list[Split]:
         """Those of `train` and `held-out` that this task has, and that differ from what the search sees."""
-        return self._ask("splits")
+        return self.ask("splits")
 
     def verify(self, solution: Any) -> Outcome:
-        return self._ask("verify", solution)
+        return self.ask("verify", solution)
 
     def verifier_files(self) -> dict[str, str | None]:
         """Digests of the files that the verifier has used so far, by their path from evaluate.py's folder."""
-        return self._ask("files")
+        return self.ask("files")
 
-    def _ask(self, *request: Any) -> Any:
+    def ask(self, *request: Any) -> Any:
         worker = self.idle.get()
         try:
             return worker.ask(*request)

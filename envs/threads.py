@@ -1,42 +1,64 @@
 """Waiting for many slow things at once."""
 
+import itertools
 import queue
 import threading
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
-from typing import Any, TypeVar
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import closing
+from typing import Any, Generic, TypeVar
 
-Key = TypeVar("Key")
+Key = TypeVar("Key", bound=Hashable)
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
 
-def as_finished(work: Callable[[Job], Result], jobs: Mapping[Key, Job], threads: int) -> Iterator[tuple[Key, Result]]:
-    """Yield results as they finish. After an error no job starts, but those under way are still delivered.
+class Pool(Generic[Key, Job, Result]):
+    """Threads that take the most urgent job first. After an error no job starts, but those under way are delivered.
 
-    The threads are daemons, unlike those of `concurrent.futures`, so Ctrl-C never waits for a server that hangs.
+    They are daemons, unlike those of `concurrent.futures`, so Ctrl-C never waits for a server that hangs.
     """
-    waiting = list(jobs.items())[::-1]
-    finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
-    errors: list[Exception] = []
 
-    def run() -> None:
-        with suppress(IndexError):
-            while not errors:
-                key, job = waiting.pop()
-                try:
-                    finished.put((key, work(job)))
-                except Exception as error:
-                    errors.append(error)
-        finished.put(None)
+    def __init__(self, work: Callable[[Job], Result], threads: int) -> None:
+        self.work, self.room, self.started = work, threads, 0
+        self.pending: set[Key] = set()
+        self.waiting: queue.PriorityQueue[tuple[float, int, Any]] = queue.PriorityQueue()
+        self.finished: queue.SimpleQueue[tuple[Key, list[Result]]] = queue.SimpleQueue()
+        self.errors: list[Exception] = []
+        self.arrivals = itertools.count()
 
-    count = min(threads, len(jobs))
-    for _ in range(count):
-        threading.Thread(target=run, daemon=True).start()
-    try:
-        for _ in range(count):
-            yield from iter(finished.get, None)
-    finally:
-        waiting.clear()
-    if errors:
-        raise errors[0]
+    def submit(self, key: Key, job: Job, urgency: float = 0.0) -> None:
+        self.pending.add(key)
+        self.waiting.put((-urgency, next(self.arrivals), (key, job)))
+        if self.started < min(self.room, len(self.pending)):
+            self.started += 1
+            threading.Thread(target=self._serve, daemon=True).start()
+
+    def results(self, wait_while: Callable[[], Any]) -> Iterator[tuple[Key, Result]]:
+        """Those that are ready, and further ones for as long as the condition holds."""
+        while self.pending and (self.errors or not self.finished.empty() or wait_while()):
+            key, result = self.finished.get()
+            self.pending.remove(key)
+            if result:
+                yield key, result[0]
+        if self.errors:
+            raise self.errors[0]
+
+    def close(self) -> None:
+        for _ in range(self.started):
+            self.waiting.put((-float("inf"), next(self.arrivals), None))
+
+    def _serve(self) -> None:
+        while item := self.waiting.get()[2]:
+            result = []
+            try:
+                result = [] if self.errors else [self.work(item[1])]
+            except Exception as error:
+                self.errors.append(error)
+            self.finished.put((item[0], result))
+
+
+def as_finished(work: Callable[[Job], Result], jobs: Mapping[Key, Job], threads: int) -> Iterator[tuple[Key, Result]]:
+    with closing(Pool[Key, Job, Result](work, threads)) as pool:
+        for key, job in jobs.items():
+            pool.submit(key, job)
+        yield from pool.results(wait_while=lambda: True)

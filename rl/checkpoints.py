@@ -47,24 +47,31 @@ def settings_of(checkpoint: Path) -> dict[str, Any]:
 
 def adopt(checkpoint: Path, run: Path) -> None:
     """Copy an adapter in as the run's starting point, as the original may be pruned later."""
-    _publish(run, 0, {name: (checkpoint / name).read_bytes() for name in (SETTINGS, WEIGHTS)})
+    _publish(run, 0, read_adapter(checkpoint))
 
 
-def save(run: Path, step: int, network: Any, optimizer: Any, keep: int) -> None:
+def read_adapter(checkpoint: Path) -> dict[str, bytes]:
+    return {name: (checkpoint / name).read_bytes() for name in (SETTINGS, WEIGHTS)}
+
+
+def encode_adapter(network: Any) -> dict[str, bytes]:
+    """In memory, so that a full disk is a plain OSError from our own write."""
     import peft
     import safetensors.torch
-    import torch
 
-    # Encoded in memory, so that a full disk is a plain OSError from our own write.
     settings = network.peft_config["default"].to_dict() | {"inference_mode": True}
     weights = peft.get_peft_model_state_dict(network, save_embedding_layers=False)
-    torch.save(optimizer.state_dict(), state := io.BytesIO())
-    contents = {
+    return {
         SETTINGS: json.dumps(settings, indent=2, default=sorted).encode(),
         WEIGHTS: safetensors.torch.save(weights, metadata={"format": "pt"}),
-        OPTIMIZER: state.getvalue(),
     }
-    _publish(run, step, contents)
+
+
+def save(run: Path, step: int, adapter: Mapping[str, bytes], optimizer: Any, keep: int) -> None:
+    import torch
+
+    torch.save(optimizer.state_dict(), state := io.BytesIO())
+    _publish(run, step, {**adapter, OPTIMIZER: state.getvalue()})
     for older in listed(run)[:-1]:
         (older / OPTIMIZER).unlink(missing_ok=True)
     for old in listed(run)[:-keep]:

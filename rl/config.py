@@ -53,6 +53,7 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename={"f
     temperature: Annotated[float, Meta(ge=0.01, le=10), about("the sampling temperature")] = 1.0
     context: Annotated[Count, about("tokens in a prompt and its reply together, at most")] = 32768
     reply_tokens: Annotated[Count, about("tokens in a reply, at most")] = 4096
+    thinking_tokens: Annotated[Count | None, about("a reasoning model is made to answer after this many")] = None
 
     # The search
     parents: Annotated[Width, about("parents drawn in a step")] = 4
@@ -64,6 +65,9 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename={"f
     population: Annotated[int, Meta(ge=2, le=10**6), about("islands sampler: programs kept")] = 10_000
     archive: Annotated[Count, about("islands sampler: the size of the elite archive")] = 1000
     islands: Annotated[Parallel, about("islands sampler: the number of islands")] = 10
+    ahead: Annotated[
+        bool, about("generate the next step while this one is scored, with the model one update behind")
+    ] = False
     tune: Annotated[bool, about("tune promising programs' numeric constants with an optimiser")] = False
     tune_rounds: Annotated[int, Meta(ge=1, le=1000), about("programs tuned in a step, with 24 trials each")] = 2
 
@@ -82,6 +86,10 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename={"f
     # The machine
     device: Annotated[Literal["cpu", "cuda"], about("where the model runs")] = "cpu"
     dtype: Annotated[Literal["float32", "bfloat16"], about("the precision of the base model")] = "float32"
+    generator: Annotated[Literal["transformers", "vllm"], about("what samples the model")] = "transformers"
+    vllm_server: Annotated[str | None, about("sample with your own vLLM server; the URL ends in /v1")] = None
+    vllm: Annotated[dict[str, Any], about("extra options of `vllm serve`, for the colocated vLLM")] = {}
+    max_gap: Annotated[Positive, about("stop if sampler and trainer differ by more, in mean log-probability")] = 0.1
     batch_tokens: Annotated[Count, about("tokens in one backward pass; lower it to save memory")] = 2048
     cache_tokens: Annotated[Count, about("tokens held while sampling; lower it to save memory")] = 32768
     recompute: Annotated[bool, about("recompute activations in the backward pass, to save memory")] = False
@@ -90,6 +98,7 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename={"f
     concurrency: Annotated[Parallel, about("requests to an endpoint at a time")] = 16
     request_seconds: Annotated[Seconds, about("how long an endpoint may take over one reply")] = 900.0
     workers: Annotated[Parallel | None, about("programs scored at a time (default: the usable cores)")] = None
+    ray: Annotated[str | None, about("score on this Ray cluster: HOST:PORT, or auto")] = None
     sandbox: Annotated[Mode, about("`limits` accepts limits on time and memory alone")] = "confined"
 
 
@@ -97,8 +106,8 @@ LIMITS = ("steps", "minutes", "tokens", "target")
 # These say where and how fast a run goes, not what it does, so they may change when it is continued.
 ADJUSTABLE = {*LIMITS, "out", "endpoint", "device", "dtype", "batch_tokens", "cache_tokens", "recompute"}
 ADJUSTABLE |= {"checkpoint_every", "keep_checkpoints", "concurrency", "workers", "sandbox", "context"}
-ADJUSTABLE |= {"request", "request_seconds"}
-CHOICES = {"edit", "sampler", "reward", "loss", "device", "dtype", "sandbox"}
+ADJUSTABLE |= {"request", "request_seconds", "generator", "vllm_server", "vllm", "max_gap", "ray"}
+CHOICES = {"edit", "sampler", "reward", "loss", "device", "dtype", "generator", "sandbox"}
 
 
 def preset_names() -> list[str]:

@@ -58,6 +58,8 @@ def settings(run: Run, given: Settings, learns: bool) -> Config:
             raise Refused(run, f"its {name} is {stored[name]}, not {given[name]}")
     if given.keys() & LIMITS:  # New limits replace all of the old ones.
         stored |= dict.fromkeys(LIMITS)
+    if given.keys() & {"generator", "vllm_server"}:
+        stored |= {"vllm_server": None, "generator": "vllm"}
     context = min(given.get("context", run.config.context), run.config.context)  # The model's own may have capped it.
     return as_config(stored | given | {"context": context})
 

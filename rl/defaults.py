@@ -1,24 +1,18 @@
 """The settings that suit this machine and this model, for whatever the user left open."""
 
+import importlib.util
 from pathlib import Path
 
 from upslope.envs.errors import UserError
-from upslope.rl import checkpoints
+from upslope.rl import checkpoints, sizing
 from upslope.rl.config import LIMITS, Config, Settings, as_config
 
 MACHINE: dict[str, Settings] = {
     "cpu": {"model": "HuggingFaceTB/SmolLM2-135M-Instruct"},
-    # Strong at code for its size, and it answers without long reasoning. 8 GB of weights leave room on a 24 GB card.
-    "cuda": {
-        "model": "Qwen/Qwen3-4B-Instruct-2507",
-        "dtype": "bfloat16",
-        "batch_tokens": 16384,
-        "cache_tokens": 65536,
-        "recompute": True,
-        "checkpoint_every": 1,
-    },
+    # Strong at code for its size, and it answers without long reasoning. Two copies of it fit a 24 GB card.
+    "cuda": {"model": "Qwen/Qwen3-4B-Instruct-2507", "dtype": "bfloat16", "recompute": True, "checkpoint_every": 1},
 }
-SMALL_PARAMETERS = 10**9  # Below this a model cannot write a diff that applies, or use a score.
+SMALL_PARAMETERS = 10**9  # Below this a model cannot write a diff that applies, use a score, or choose a number.
 SMALL_MODEL: Settings = {
     "edit": "line",
     "details": False,
@@ -30,28 +24,35 @@ SMALL_MODEL: Settings = {
 LINE_TOKENS = 24
 
 
-def complete(given: Settings) -> Config:
+def complete(given: Settings, learns: bool) -> Config:
     settings = given | (_fixed_by_adapter(given) if given.get("checkpoint") else {})
     if settings.get("endpoint"):
-        from upslope.rl.generators.endpoint import Endpoint
+        from upslope.rl.generators.endpoint import describe
 
-        settings["model"], parameters, context = Endpoint(as_config(given)).describe()
-        limit: Settings = {"steps": 10}
-    else:
-        from upslope.rl import model
+        settings["model"], parameters, context = describe(as_config(given))
+        return as_config(_for_model(settings, parameters, context, {"steps": 10}))
 
-        device = settings.setdefault("device", "cuda" if model.has_gpu() else "cpu")
-        settings["model"] = model_name(settings.get("model") or MACHINE[device]["model"])
-        settings = MACHINE[device] | settings
-        parameters, context = model.describe(settings["model"])
-        limit = {"minutes": 5 if device == "cpu" else 60}
-    if parameters and parameters < SMALL_PARAMETERS:
-        settings = SMALL_MODEL | settings
-    if all(settings.get(name) is None for name in LIMITS):
-        settings |= limit
-    config = as_config(settings)
-    settings["context"] = min(config.context, context or config.context)
-    settings.setdefault("reply_tokens", LINE_TOKENS if config.edit == "line" else min(4096, settings["context"] // 2))
+    from upslope.rl import model
+
+    device = settings.setdefault("device", "cuda" if model.has_gpu() else "cpu")
+    served_context = None
+    if settings.get("vllm_server"):
+        from upslope.rl.generators.vllm import describe_server
+
+        served, served_context = describe_server(as_config(given))
+        settings = {"model": served} | settings | {"generator": "vllm"}
+    settings.setdefault(
+        "generator", "vllm" if device == "cuda" and importlib.util.find_spec("vllm") else "transformers"
+    )
+    settings = MACHINE[device] | settings
+    settings["model"] = model_name(settings["model"])
+    shape = model.describe(settings["model"])
+    context = min(filter(None, (shape.context, served_context)), default=None)
+    settings = _for_model(settings, shape.parameters, context, {"minutes": 5 if device == "cpu" else 60})
+    if device == "cuda":
+        division = sizing.divide(shape, config := as_config(settings), learns, free=model.gpu_memory()[0])
+        fitted = sizing.settings_that_fit(division, config, given)
+        settings = fitted | settings | {"context": fitted["context"]}
     return as_config(settings)
 
 
@@ -59,6 +60,14 @@ def model_name(name: str) -> str:
     """A folder is named by its whole path, so that the run can be continued from anywhere."""
     folder = Path(name).expanduser()
     return str(folder.resolve()) if folder.is_dir() else name
+
+
+def _for_model(settings: Settings, parameters: int | None, context: int | None, limit: Settings) -> Settings:
+    settings = (SMALL_MODEL if parameters and parameters < SMALL_PARAMETERS else {}) | settings
+    settings |= {} if settings.keys() & LIMITS else limit
+    config = as_config(settings)
+    settings["context"] = min(config.context, context or config.context)
+    return {"reply_tokens": LINE_TOKENS if config.edit == "line" else min(4096, settings["context"] // 2)} | settings
 
 
 def _fixed_by_adapter(given: Settings) -> Settings:

@@ -53,7 +53,7 @@ def _arm(arm: str, task: Task, settings: Settings, seeds: range, out: Path, repo
     folders = [out / task.id / f"{arm}-{hashlib.sha256(identity).hexdigest()[:8]}-seed{seed}" for seed in seeds]
     runs = []
     for seed, folder in zip(seeds, folders, strict=True):
-        runs.append(loop.execute(settings | {"seed": seed, "out": str(folder)}, learns=False, report=lambda _: None))
+        runs.append(loop.lead(settings | {"seed": seed, "out": str(folder)}, learns=False, report=lambda _: None))
         report(f"{task.id}, {arm}, seed {seed}: {runs[-1]['best_score']:.10g}")
     names = [name for name in ("best_score", "train_score", "held_out_score") if name in runs[0]]
     return {f"{name}s": [run[name] for run in runs] for name in names} | {"runs": list(map(str, folders))}

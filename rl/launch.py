@@ -2,47 +2,56 @@
 
 import shutil
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 import msgspec
 import yaml
 
-from upslope.envs import files
+from upslope.envs import cluster, files
 from upslope.envs.errors import UserError
 from upslope.envs.judge import Judge
 from upslope.envs.task import load_tasks, locate
 from upslope.rl import checkpoints, continuing, defaults, starting
 from upslope.rl.config import Config, Settings, as_config, as_settings
 from upslope.rl.run import BEST, CONFIG, Run, exists, locked
+from upslope.rl.scoring import Scorer
 from upslope.rl.search import Search
 
 
 @contextmanager
 def open_search(given: Settings, learns: bool) -> Iterator[Search]:
-    if learns and given.get("endpoint"):
-        raise UserError("A model behind --endpoint cannot be trained. `upslope search` uses one as it is.")
-    given = given | {
-        key: str(Path(given[key]).expanduser().resolve()) for key in ("from", "checkpoint") if given.get(key)
-    }
-    folder = Path(given.get("out") or _default_folder(given, learns)).expanduser()
-    if given.get("from") == str(folder.resolve()):
-        raise UserError(f"--from starts a new run, so it needs an --out other than {folder}.")
+    given, folder = resolve(given, learns)
     with locked(folder), ExitStack() as stack:
         run, judges = _continue(folder, given, learns, stack) or _start(folder, given, learns, stack)
         files.write(folder / CONFIG, yaml.safe_dump(as_settings(run.config), sort_keys=False))
         if run.config.checkpoint and run.db.last_step() < 0 and not checkpoints.newest(folder):
             checkpoints.adopt(Path(run.config.checkpoint), folder)
-        yield Search(run, judges)
+        if run.config.ray:
+            stack.enter_context(cluster.scoring_on(run.config.ray, judges, run.config.sandbox, run.config.workers))
+        yield Search(run, stack.enter_context(closing(Scorer(run, judges))))
+
+
+def resolve(given: Settings, learns: bool) -> tuple[Settings, Path]:
+    """The settings with whole paths, and the run's folder."""
+    if learns and given.get("endpoint"):
+        raise UserError("A model behind --endpoint cannot be trained. `upslope search` uses one as it is.")
+    given = given | {
+        key: str(Path(given[key]).expanduser().resolve()) for key in ("from", "checkpoint") if key in given
+    }
+    folder = Path(given.get("out") or _default_folder(given, learns)).expanduser()
+    if given.get("from") == str(folder.resolve()):
+        raise UserError(f"--from starts a new run, so it needs an --out other than {folder}.")
+    return given, folder
 
 
 def _start(folder: Path, given: Settings, learns: bool, stack: ExitStack) -> tuple[Run, dict[str, Judge]]:
     """What is quick to check comes first, and nothing is written until all of it has passed."""
     starting.check_folder(folder)
     given = starting.inheritance(given) | given
-    judges = _judges(as_config(given), folder, stack)
+    judges = open_judges(as_config(given), folder, stack)
     seeds = {id: starting.score_seeds(judge) for id, judge in judges.items()}
-    config = _anchored(defaults.complete(given), judges)
+    config = _anchored(defaults.complete(given, learns), judges)
     starting.check_settings(config, [judge.task for judge in judges.values()], learns)
     for name in (BEST, checkpoints.FOLDER):  # Of an earlier start here that never got a reply.
         shutil.rmtree(folder / name, ignore_errors=True)
@@ -59,7 +68,7 @@ def _continue(folder: Path, given: Settings, learns: bool, stack: ExitStack) -> 
             if given.get("task"):
                 continuing.check_ids(run, [locate(name).name for name in given["task"]])
             config = continuing.settings(run, given, learns)
-            judges = _judges(config, folder, opened)
+            judges = open_judges(config, folder, opened)
             continuing.check_tasks(run, judges)
         except continuing.Refused:
             if run.db.step(1):
@@ -73,7 +82,7 @@ def _continue(folder: Path, given: Settings, learns: bool, stack: ExitStack) -> 
     return run, judges
 
 
-def _judges(config: Config, folder: Path, stack: ExitStack) -> dict[str, Judge]:
+def open_judges(config: Config, folder: Path, stack: ExitStack) -> dict[str, Judge]:
     if not config.task:
         raise UserError("Name a task with --task. `upslope tasks` lists the built-in ones.")
     tasks = load_tasks(config.task, config.param, config.data, config.timeout)

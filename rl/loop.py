@@ -1,7 +1,9 @@
 """Steps until a limit is reached, with an update after each if the run learns."""
 
+import os
 import time
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 from upslope.envs.errors import UserError
@@ -15,108 +17,113 @@ from upslope.rl.run import Run
 from upslope.rl.search import Search
 
 if TYPE_CHECKING:
+    from upslope.rl.team import Team
     from upslope.rl.trainer import Batch
 
 Report = Callable[[Progress | str], None]
 
 
-def execute(given: Settings, learns: bool, report: Report) -> dict[str, Any]:
-    """Run `train` or `search` to its limit, and return the run's summary."""
-    with open_search(given, learns) as search:
+def execute(given: Settings, learns: bool, report: Report) -> dict[str, Any] | None:
+    """Run `train` or `search` to its limit. Returns the run's summary; of several processes, only the first does."""
+    if int(os.environ.get("WORLD_SIZE", "1")) == 1:
+        return lead(given, learns, report)
+    from upslope.rl import model, team
+
+    with team.joined(on_cpu=given.get("device") == "cpu" or not model.has_gpu()) as ours:
+        return lead(given, learns, report, ours) if ours else None
+
+
+def lead(given: Settings, learns: bool, report: Report, team: "Team | None" = None) -> dict[str, Any]:
+    with open_search(given, learns) as search, ExitStack() as stack:
         run = search.run
-        report(_opening(run))
+        report(_opening(run, team.processes if team else 1))
         with Results(run, search.scorer.judges) as results:
 
             def each_step(progress: Progress | str) -> None:
                 report(progress)
                 results.refresh()
 
-            (train if learns else explore)(search, each_step)
+            behind = _updates_missing(run)
+            if behind or Budget(run).goes_on():
+                generator = _generator(search, team, stack)
+                train(search, generator, behind, each_step) if learns else explore(search, generator, each_step)
         return run.summary() | {"limit": Budget(run).reached()}
 
 
-def explore(search: Search, report: Report) -> None:
+def explore(search: Search, generator: Generator, report: Report) -> None:
     budget = Budget(search.run)
-    if not budget.reached():
-        generator = _frozen_generator(search.run)
-        while not budget.reached():
-            report(budget.charge(search.step(generator)))
+    while budget.goes_on():
+        report(budget.charge(search.step(generator, budget.may_run_ahead())))
 
 
-def train(search: Search, report: Report) -> None:
-    run, db, config = search.run, search.db, search.config
-    start = checkpoints.newest(run.folder)
-    saved = checkpoints.step_of(start) if start else 0
-    _check_replayable(run, saved)
-    db.forget_rollouts(saved)
-    if saved == db.last_step() and Budget(run).reached():
-        return
+def train(search: Search, team: "Team", behind: range, report: Report) -> None:
+    run, db, config, trainer = search.run, search.db, search.config, team.actor.trainer
+    assert trainer
 
-    from upslope.rl.generators.local import Local
-    from upslope.rl.model import Model
-    from upslope.rl.trainer import Trainer
-
-    model = Model(config, start, trainable=True)
-    generator, trainer = Local(model, config), Trainer(model, config, run.folder)
-    if start and saved:
-        checkpoints.restore_optimizer(start, trainer.optimizer)
-
-    def update(step: int) -> Iterator["Batch"]:
-        began = time.monotonic()
-        yield db.rollouts(step)  # The trainer comes back for more once it has made the update.
+    def update(step: int, fresh: bool) -> Iterator["Batch"]:
+        began, batch = time.monotonic(), db.rollouts(step)
+        team.before_update(batch, fresh)
+        yield batch  # The trainer comes back for more once it has made the update.
         if step % config.checkpoint_every == 0:
             save(step)
         db.note_update(step, time.monotonic() - began, trainer.figures)
 
     def save(step: int) -> None:
-        checkpoints.save(run.folder, step, model.network, trainer.optimizer, config.keep_checkpoints)
+        team.check_adapters_agree()
+        checkpoints.save(run.folder, step, team.actor.adapter_files(), trainer.optimizer, config.keep_checkpoints)
         db.forget_rollouts(step)
 
     def batches() -> Iterator["Batch"]:
-        for step in range(saved + 1, db.last_step() + 1):
+        for step in behind:
             report(f"Redoing the update of step {step}.")
-            yield from update(step)
+            yield from update(step, fresh=False)
         budget = Budget(run)
-        while not budget.reached():
-            attempts = search.step(generator)
-            yield from update(db.last_step())
-            report(budget.charge(attempts))
+        while budget.goes_on():
+            replies = search.step(team, budget.may_run_ahead())
+            yield from update(db.last_step(), fresh=True)
+            report(budget.charge(replies, trainer.figures["gap"] if config.generator == "vllm" else None))
         if db.rollouts(db.last_step()):
             save(db.last_step())
 
     trainer.learn(batches())
 
 
-def _frozen_generator(run: Run) -> Generator:
-    if run.config.endpoint:
+def _generator(search: Search, team: "Team | None", stack: ExitStack) -> Any:
+    if search.config.endpoint:
         from upslope.rl.generators.endpoint import Endpoint
 
-        return Endpoint(run.config)
-    from upslope.rl.generators.local import Local
-    from upslope.rl.model import Model
+        return Endpoint(search.config)
+    from upslope.rl.team import Team
 
-    _check_replayable(run, run.db.last_step())
-    return Local(Model(run.config, checkpoints.newest(run.folder)), run.config)
+    team = team or Team()
+    team.assemble(search.run, search.scorer.judges, stack)
+    return team
 
 
-def _check_replayable(run: Run, saved: int) -> None:
-    last = run.db.last_step()
-    lost = saved < last and not run.db.rollouts(saved + 1)
-    if lost or saved > last or (run.config.checkpoint and not checkpoints.newest(run.folder)):
+def _updates_missing(run: Run) -> range:
+    """The closed steps that the newest checkpoint does not cover. Their updates are redone from the database."""
+    newest, last = checkpoints.newest(run.folder), run.db.last_step()
+    saved = last if not run.learns else checkpoints.step_of(newest) if newest else 0
+    if saved > last or (saved < last and not run.db.rollouts(saved + 1)) or (run.config.checkpoint and not newest):
         raise UserError(
             f"The run {run.folder} is damaged: it has no checkpoint that fits step {last}. "
             f"`--from {run.folder} --out NEW` starts a new run from what it still has."
         )
+    run.db.forget_rollouts(saved)
+    return range(saved + 1, last + 1)
 
 
-def _opening(run: Run) -> str:
+def _opening(run: Run, processes: int) -> str:
     config, step = run.config, run.db.last_step()
     seeds = ", ".join(f"{task.id} (seed {run.seed(task).score:.10g})" for task in run.tasks)
-    what = f"{'Training' if run.learns else 'Searching with'} {config.model} on {seeds}"
-    how = (
-        f"{config.parents} parents x {config.samples} {config.edit} edits a step, on {config.endpoint or config.device}"
-    )
-    adapter = f"\nThe adapter comes from {config.checkpoint}." if config.checkpoint else ""
-    if config.from_run and not config.checkpoint:
-        adapter = f"\nOnly programs come from {config.from_run}: it has no adapter for this model."
-    return f"{what}: {how}.{adapter}\n{f'Continuing after step {step} in' if step else 'Writing to'} {run.folder}."
+    where = config.endpoint or f"{config.device} with {config.vllm_server or config.generator}"
+    lines = [
+        f"{'Training' if run.learns else 'Searching with'} {config.model} on {seeds}.",
+        f"Each step has {config.parents} parents x {config.samples} {config.edit} edits, on {where}"
+        + (f", in {processes} processes." if processes > 1 else "."),
+    ]
+    if config.checkpoint:
+        lines.append(f"The adapter comes from {config.checkpoint}.")
+    elif config.from_run:
+        lines.append(f"Only programs come from {config.from_run}: it has no adapter for this model.")
+    return "\n".join([*lines, f"{f'Continuing after step {step} in' if step else 'Writing to'} {run.folder}."])

@@ -16,6 +16,7 @@ class Progress:
     improving: float
     tokens: int
     seconds_left: float | None
+    gap: float | None  # Between vLLM's log-probabilities and the trainer's.
 
 
 class Budget:
@@ -30,12 +31,19 @@ class Budget:
         """The name of a limit that the run has reached."""
         if (target := self.config.target) is not None:
             bests = [(task, self.run.best(task).score) for task in self.run.tasks]
-            met = all(score is not None and task.fitness(score) >= task.fitness(target) for task, score in bests)
-            if met and not self.run.db.step(self.step + 1):  # An open step is finished first, as without the break.
+            if all(score is not None and task.fitness(score) >= task.fitness(target) for task, score in bests):
                 return "target"
         return next((name for name, (used, limit) in self._limits().items() if used >= limit), None)
 
-    def charge(self, attempts: Sequence[Attempt]) -> Progress:
+    def goes_on(self) -> bool:
+        """A step that has begun is finished, so that an interruption does not change where the run ends."""
+        within_steps = self.config.steps is None or self.step < self.config.steps
+        return not self.reached() or (within_steps and bool(self.run.db.step(self.step + 1)))
+
+    def may_run_ahead(self) -> bool:
+        return self.config.ahead and not self.reached() and self.step + 1 != self.config.steps
+
+    def charge(self, attempts: Sequence[Attempt], gap: float | None = None) -> Progress:
         """Count the step that has just ended."""
         self.step += 1
         tokens, seconds = self.run.db.spent(since_step=self.step)
@@ -44,7 +52,7 @@ class Budget:
         improving = sum(map(self._beats_its_parent, attempts)) / len(attempts)
         left = [self.seconds * max(limit / used - 1, 0) for used, limit in self._limits().values() if used]
         best = {task.id: self.run.best(task).score for task in self.run.tasks}
-        return Progress(self.step, best, valid, improving, self.tokens, min(left, default=None))
+        return Progress(self.step, best, valid, improving, self.tokens, min(left, default=None), gap)
 
     def _beats_its_parent(self, child: Attempt) -> bool:
         if child.fitness is None or child.parent is None:

@@ -54,5 +54,15 @@ class Results:
         for task in self.run.tasks:
             best = self.run.best(task).id
             if self.shown.get(task.id) != best or task.noisy:
+                self._complete(task)
                 export.write_best(self.run, task, self.run.folder / BEST)
                 self.shown[task.id] = best
+
+    def _complete(self, task: Task) -> None:
+        """Solutions are stored only for a new best, and another program can come to the top when that one falls."""
+        db, best = self.run.db, self.run.best(task)
+        if db.details(best.id).solution is None and db.details(self.run.seed(task).id).solution is not None:
+            again = self.judges[task.id].score(best.source or "")
+            if again.score == best.score:
+                with db.durably():
+                    db.revise(best.id, again, best.fitness, best.confirmed)

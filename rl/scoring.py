@@ -1,6 +1,6 @@
 """Getting a run's programs judged, and their outcomes stored."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -9,7 +9,7 @@ from upslope.buffers.records import Attempt, Key
 from upslope.envs.judge import Judge
 from upslope.envs.outcome import Outcome
 from upslope.envs.task import Task
-from upslope.envs.threads import as_finished
+from upslope.envs.threads import Pool
 from upslope.rl.run import Run
 
 CONFIRMATION = 4  # A noisy task's best is run this many times its `repeats` in each step that it spends on top.
@@ -18,14 +18,28 @@ CONFIRMATION = 4  # A noisy task's best is run this many times its `repeats` in 
 class Scorer:
     def __init__(self, run: Run, judges: Mapping[str, Judge]) -> None:
         self.run, self.db, self.judges = run, run.db, judges
-        self.threads = max(len(judge.workers) for judge in judges.values())
+        self.pool: Pool[int, Attempt, Outcome] = Pool(self._judge, threads=1)
+        self.running: dict[int, Attempt] = {}
 
-    def score(self, step: int) -> None:
-        """Judge whatever of a step is still waiting."""
-        self.db.mark_duplicates(step)
-        waiting = {attempt.id: attempt for attempt in self.db.waiting(step)}
-        for id, outcome in as_finished(self._judge, waiting, self.threads):
-            self.db.finish(waiting[id], outcome, _fitness(self.run.task(waiting[id].task), outcome))
+    def begin(self, attempts: Sequence[Attempt], urgency: Callable[[Attempt], float] = lambda _: 0.0) -> None:
+        """Start judging stored attempts, without waiting, and store any outcomes that have come in meanwhile."""
+        self.pool.room = max(judge.capacity for judge in self.judges.values())
+        waiting = [attempt for attempt in attempts if attempt.status is None and attempt.id not in self.running]
+        duplicates = self.db.mark_duplicates(waiting)
+        for attempt in sorted(waiting, key=urgency, reverse=True):
+            if attempt.id not in duplicates:
+                self.running[attempt.id] = attempt
+                self.pool.submit(attempt.id, attempt, urgency(attempt))
+        self._collect(wait_while=lambda: False)
+
+    def finish(self, step: int) -> None:
+        """Judge whatever of a step is still waiting. It goes before any work of a later step."""
+        self.begin(self.db.waiting(step), urgency=lambda _: 1e12)
+        end = Key(step + 1).id
+        self._collect(wait_while=lambda: any(id < end for id in self.running))
+
+    def close(self) -> None:
+        self.pool.close()
 
     def tune(self, start: Attempt, key: Key) -> list[Attempt]:
         """Try other constants in a program, as one more group of the step. Returns the best trial, if it is a gain."""
@@ -40,7 +54,7 @@ class Scorer:
                 for n, source in enumerate(sources, first)
                 if n >= stored
             )
-            self.score(key.step)
+            self.finish(key.step)
             trials.extend(self.db.step(key.step, key.group)[first : first + len(sources)])
             return [(trial if trial.twin is None else self.db.attempt(trial.twin)).fitness for trial in trials[first:]]
 
@@ -61,6 +75,11 @@ class Scorer:
                     self.db.revise(top.id, outcome, _fitness(task, outcome), runs)
                 revised[top.id] = self.db.attempt(top.id)
         return list(revised.values())
+
+    def _collect(self, wait_while: Callable[[], bool]) -> None:
+        for id, outcome in self.pool.results(wait_while):
+            attempt = self.running.pop(id)
+            self.db.finish(attempt, outcome, _fitness(self.run.task(attempt.task), outcome))
 
     def _judge(self, attempt: Attempt) -> Outcome:
         task, group = self.run.task(attempt.task), Key.of(attempt.id)._replace(sample=0)

@@ -1,13 +1,12 @@
 """The step that every command runs: draw, prompt, generate, apply, score, store, reward."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 from upslope.buffers.fingerprint import fingerprint
 from upslope.buffers.records import Attempt, Key, Prompt, Seconds
-from upslope.envs.judge import Judge
 from upslope.envs.outcome import Status
 from upslope.rl import prompts, rewards
 from upslope.rl.edits import FORMATS
@@ -29,30 +28,49 @@ class Group:
 
 
 class Search:
-    def __init__(self, run: Run, judges: Mapping[str, Judge]) -> None:
+    def __init__(self, run: Run, scorer: Scorer) -> None:
         self.run, self.db, self.config = run, run.db, run.config
-        self.scorer, self.population = Scorer(run, judges), Population(run)
+        self.scorer, self.population = scorer, Population(run)
         if self.db.last_step() < 0:  # The starting programs are step 0, and are scored and closed like any other.
             seconds = Seconds()
             with timed(seconds, "score"):
-                self.scorer.score(0)
+                self.scorer.finish(0)
             self.close(0, [], self.db.step(0), seconds)
 
-    def step(self, generator: Generator) -> list[Attempt]:
+    def step(self, generator: Generator, ahead: bool = False) -> list[Attempt]:
         """Run the next step, or what an interruption left of it. Every result is stored as soon as it exists."""
         step, seconds = self.db.last_step() + 1, Seconds()
-        with timed(seconds, "other"):
-            groups = [self.draw(Key(step, index), generator) for index in range(self.config.parents)]
         with timed(seconds, "generate"):
-            self.generate(groups, generator)
+            self.generate(step, generator)  # Each child's scoring starts as soon as its reply is there.
+            if ahead:
+                self.generate(step + 1, generator)
         with timed(seconds, "score"):
-            self.scorer.score(step)
+            self.scorer.finish(step)
         with timed(seconds, "other"):
-            replies = [child for group in groups for child in self.reward(group)]
+            replies = [child for group in range(self.config.parents) for child in self.reward(step, group)]
         with timed(seconds, "tune"):
             tuned = self.tune(step, replies) if self.config.tune else []
         self.close(step, replies, replies + tuned, seconds)
         return replies
+
+    def generate(self, step: int, generator: Generator) -> None:
+        stored, config = self.db.step(step), self.config
+        self.scorer.begin(stored)
+        keys = [Key(step, group, sample) for group in range(config.parents) for sample in range(config.samples)]
+        done = {attempt.id for attempt in stored}
+        keys = [key for key in keys if key.id not in done]
+        drawn = {group: self.draw(Key(step, group), generator) for group in {key.group for key in keys}}
+        groups = {key.id: drawn[key.group] for key in keys}
+        requests = {
+            id: Request(group.prompt, self.run.random("reply", Key.of(id)).getrandbits(31), group.plan.stop)
+            for id, group in groups.items()
+        }
+        for replies in generator.generate(requests):
+            children = [apply(id, groups[id], reply) for id, reply in replies.items()]
+            rollouts = {id: reply.rollout for id, reply in replies.items() if self.run.learns and reply.rollout}
+            self.db.add(children, {groups[id].key.id: groups[id].prompt for id in replies}, rollouts)
+            # A slow parent's children are likely to be slow, and should not be the last to start.
+            self.scorer.begin(children, urgency=lambda child: groups[child.id].parent.seconds - 1e6 * step)
 
     def draw(self, key: Key, generator: Generator) -> Group:
         random, edit = self.run.random("parent", key), FORMATS[self.config.edit]
@@ -67,23 +85,9 @@ class Search:
         prompt = prompts.build(task, parent, plan, self.config.details, random, lambda p: generator.size(p) <= room)
         return Group(key, parent, plan, prompt)
 
-    def generate(self, groups: Sequence[Group], generator: Generator) -> None:
-        stored = {attempt.id for attempt in self.db.step(groups[0].key.step)}
-        keys = [group.key._replace(sample=sample) for group in groups for sample in range(self.config.samples)]
-        wanted = {key.id: groups[key.group] for key in keys if key.id not in stored}
-        requests = {
-            id: Request(group.prompt, self.run.random("reply", Key.of(id)).getrandbits(31), group.plan.stop)
-            for id, group in wanted.items()
-        }
-        for replies in generator.generate(requests):
-            self.db.add(
-                [apply(id, wanted[id], reply) for id, reply in replies.items()],
-                {wanted[id].key.id: wanted[id].prompt for id in replies},
-                {id: reply.rollout for id, reply in replies.items() if self.run.learns and reply.rollout},
-            )
-
-    def reward(self, group: Group) -> list[Attempt]:
-        parent, children = group.parent, self.db.step(group.key.step, group.key.group)
+    def reward(self, step: int, group: int) -> list[Attempt]:
+        children = self.db.step(step, group)
+        parent = self.db.attempt(children[0].parent or 0)
         judged = [self._judged_as(child) for child in children]
         if self.config.reward == "rank":
             assert parent.fitness is not None

@@ -60,7 +60,13 @@ def check_settings(config: Config, tasks: list[Task], learns: bool) -> None:
         raise UserError(
             f"--reply-tokens {config.reply_tokens} leaves no room for a prompt in a context of {config.context}."
         )
+    if (config.thinking_tokens or 0) >= config.reply_tokens:
+        raise UserError(
+            f"--thinking-tokens must be below --reply-tokens ({config.reply_tokens}), to leave room for an answer."
+        )
     for task in tasks:
+        if config.ahead and task.noisy:
+            raise UserError(f"--ahead does not suit {task.id}: a noisy task's best is confirmed between steps.")
         try:
             FORMATS[config.edit](task.seed, Random())
         except NoEdit as reason:

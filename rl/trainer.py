@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -42,6 +43,8 @@ def arguments(config: Config, folder: Path) -> GRPOConfig:
         max_steps=sys.maxsize,
         per_device_train_batch_size=2,
         num_generations=2,
+        ddp_find_unused_parameters=False,
+        ddp_broadcast_buffers=False,
         dataloader_pin_memory=False,
         save_strategy="no",
         logging_strategy="no",
@@ -56,7 +59,7 @@ class Trainer(GRPOTrainer):
     def __init__(self, model: Model, config: Config, folder: Path) -> None:
         super().__init__(
             model=model.network,
-            processing_class=model.tokenizer,
+            processing_class=model.chat.tokenizer,
             args=arguments(config, folder),
             reward_funcs=lambda completions, **_: [None] * len(completions),
             train_dataset=Dataset.from_dict({"prompt": [""]}),
@@ -65,6 +68,12 @@ class Trainer(GRPOTrainer):
         self.shares, self.batch_tokens = model.shares, config.batch_tokens
         self.beta = config.kl  # Set only now, or TRL would take a continued run's adapter for the reference.
         self.create_optimizer()
+        # Token-level correction for a sampler that is not this very model. TRL ties that to its own use of vLLM.
+        self.use_vllm = config.generator == "vllm" or config.ahead
+        self.vllm_importance_sampling_correction, self.vllm_importance_sampling_mode = True, "token_truncate"
+        self.vllm_importance_sampling_clip_min, self.vllm_importance_sampling_clip_max = None, 2.0
+        # A sampler that runs ahead is one update behind by design. A redone update uses replies as they are.
+        self.max_gap, self.checks_gap = config.max_gap * (10 if config.ahead else 1), True
         self.batch: Batch | None = None
         self.figures: dict[str, float] = {}  # Of the newest update.
 
@@ -90,25 +99,51 @@ class Trainer(GRPOTrainer):
     def accumulate(self, model: Any, batch: Batch) -> Tensor:
         """Add the batch's gradient to the adapter's, a few rows at a time, and return the loss."""
         model.train()
-        self.current_gradient_accumulation_steps = 1
-        tokens = torch.tensor(float(sum(len(rollout.reply) for rollout, _ in batch)), device=self.args.device)
-        # A row without advantage has no gradient, but it still counts in the averages below.
-        rows = [(rollout, advantage) for rollout, advantage in batch if advantage or self.beta] or batch[:1]
-        total = torch.zeros((), device=self.args.device)
-        for part in self._parts(rows):
-            with memory_explained("lower --batch-tokens, or use --recompute"):
-                loss = self._compute_loss(model, self._inputs(model, part) | {"num_items_in_batch": tokens})
-                loss = loss if self.loss_type == "dapo" else loss * len(part) / len(batch)
-                self.accelerator.backward(loss)
-            total += loss.detach()
+        self.current_gradient_accumulation_steps, ranks = 1, self.accelerator.num_processes
+        sampled = sum(len(rollout.reply) - rollout.forced[1] + rollout.forced[0] for rollout, _ in batch)
+        total = torch.zeros(3, device=self.args.device)  # The loss, the sum of the gaps, and the tokens that have one.
+        parts = self._own_parts(batch)
+        for part in parts:
+            inputs = self._inputs(model, part or batch[:1]) | {"num_items_in_batch": total.new_tensor(sampled)}
+            weight = 0 if not part else 1 if self.loss_type == "dapo" else ranks * len(part) / len(batch)
+            waiting = nullcontext() if part is parts[-1] else self.accelerator.no_sync(model)
+            with memory_explained("lower --batch-tokens, or use --recompute"), waiting:
+                self.accelerator.backward(loss := weight * self._compute_loss(model, inputs))
+            mask = inputs["completion_mask"] * inputs["tool_mask"] * bool(part)
+            gaps = (self.logps - inputs["sampling_per_token_logps"]).abs() * mask
+            total += torch.stack([loss.detach() / ranks, gaps.sum(), mask.sum()])
+        total = self.accelerator.reduce(total, "sum")
+        self._check(model, loss=total[0].item(), gap=(total[1] / total[2]).item())
+        return total[0]
+
+    def _check(self, model: Any, loss: float, gap: float) -> None:
+        """Note the update's figures, and stop before a bad one reaches the adapter."""
         norm = torch.nn.utils.get_total_norm([weight.grad for weight in model.parameters() if weight.grad is not None])
         if not norm.isfinite():
             raise MachineError("the gradient is not finite, so the adapter was left as it was")
+        if self.checks_gap and self.use_vllm and gap > self.max_gap:
+            raise MachineError(
+                f"the sampler's log-probabilities differ from the trainer's by {gap:.3f} a token, more than --max-gap "
+                "allows. It has stale weights or another model, or it does not apply the adapter"
+            )
         logged = self._metrics["train"]
-        self.figures = {"loss": total.item(), "gradient_norm": norm.item()}
+        self.figures = {
+            "loss": loss,
+            "gradient_norm": norm.item(),
+            "gap": gap,
+            "processes": self.accelerator.num_processes,
+        }
         self.figures |= {name: sum(logged[name]) / len(logged[name]) for name in ("entropy", "kl") if name in logged}
         logged.clear()
-        return total
+
+    def _own_parts(self, batch: Batch) -> list[Batch]:
+        """This rank's stretch of the batch. Some parts may be empty: TRL's loss needs every rank in every pass."""
+        # A row without advantage has no gradient, but it still counts in the loss's averages.
+        rows = [(rollout, advantage) for rollout, advantage in batch if advantage or self.beta] or batch[:1]
+        ranks = self.accelerator.num_processes
+        shares = [list(self._parts(rows[len(rows) * n // ranks : len(rows) * (n + 1) // ranks])) for n in range(ranks)]
+        own = shares[self.accelerator.process_index]
+        return own + [[] for _ in range(max(map(len, shares)) - len(own))]
 
     def _parts(self, rows: Batch) -> Iterator[Batch]:
         part: list[tuple[Rollout, float]] = []
@@ -137,6 +172,11 @@ class Trainer(GRPOTrainer):
             "completion_mask": reply_mask,
             "advantages": prompts.new_tensor([a for _, a in rows], dtype=torch.float),
         }
+        sampled = [torch.tensor(rollout.logprobs, dtype=torch.float) for rollout, _ in rows]
+        inputs["sampling_per_token_logps"] = pad_sequence(sampled, batch_first=True).to(self.args.device)
+        inputs["tool_mask"] = torch.ones_like(reply_mask)  # TRL's name for tokens that the model did not choose.
+        for mask, (rollout, _) in zip(inputs["tool_mask"], rows, strict=True):
+            mask[slice(*rollout.forced)] = 0
         if self.beta:
             ids, mask = torch.cat([prompts, replies], 1), torch.cat([prompt_mask, reply_mask], 1)
             with torch.no_grad(), self.model.disable_adapter():
@@ -148,10 +188,14 @@ class Trainer(GRPOTrainer):
     def _get_per_token_logps_and_entropies(
         self, model: Any, input_ids: Tensor, attention_mask: Tensor, logits_to_keep: int, **options: Any
     ) -> tuple[Tensor, Tensor | None, Tensor | None]:
-        if not self.shares:
-            return super()._get_per_token_logps_and_entropies(
-                model, input_ids, attention_mask, logits_to_keep, **options
-            )
+        compute = self._shared_logps if self.shares else super()._get_per_token_logps_and_entropies
+        logps, entropies, extra = compute(model, input_ids, attention_mask, logits_to_keep, **options)
+        self.logps = logps.detach()
+        return logps, entropies, extra
+
+    def _shared_logps(
+        self, model: Any, input_ids: Tensor, attention_mask: Tensor, logits_to_keep: int, **_: Any
+    ) -> tuple[Tensor, Tensor, None]:
         real, in_reply = attention_mask.bool(), attention_mask[:, -logits_to_keep:].bool()
         sequences = [ids[mask].tolist() for ids, mask in zip(input_ids, real, strict=True)]
         tree = sharing.Tree([sequence[:-1] for sequence in sequences], input_ids.device)

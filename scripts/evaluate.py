@@ -8,8 +8,9 @@ from upslope import cli, flags, search
 from upslope.envs.errors import UserError
 from upslope.terminal import Answer, table
 
-SETTINGS = "task param data timeout seed steps parents samples edit details tune temperature reply_tokens context"
-MACHINE = "device dtype cache_tokens workers sandbox"
+SETTINGS = "task param data timeout seed steps parents samples edit details tune"
+MODEL = "temperature context reply_tokens thinking_tokens"
+MACHINE = "device dtype generator vllm_server vllm cache_tokens workers ray sandbox"
 STEPS = 10
 
 
@@ -19,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--seeds", metavar="N", type=int, default=3, help="searches for each task and model (default: 3)"
     )
     parser.add_argument("--out", metavar="DIR", help="where the searches are kept (default: runs/evaluations)")
-    flags.add_settings(parser, f"{SETTINGS} {MACHINE}".split())
+    flags.add_settings(parser, f"{SETTINGS} {MODEL} {MACHINE}".split())
 
 
 def run(args: argparse.Namespace) -> Answer:

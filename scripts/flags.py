@@ -17,7 +17,7 @@ _SCHEMA = msgspec.inspect.type_info(Config)
 assert isinstance(_SCHEMA, StructType)
 FIELDS = {field.encode_name: field.type for field in _SCHEMA.fields}
 METAVARS = {"task": "TASK", "data": "PATH", "out": "RUN", "from": "RUN", "model": "MODEL", "checkpoint": "PATH"}
-METAVARS |= {"endpoint": "URL", "target": "SCORE"}
+METAVARS |= {"endpoint": "URL", "vllm_server": "URL", "ray": "ADDRESS", "target": "SCORE"}
 
 
 def add_settings(parser: argparse.ArgumentParser, names: Iterable[str]) -> None:
@@ -41,7 +41,7 @@ def add_files(parser: argparse.ArgumentParser) -> None:
 
 def settings(args: argparse.Namespace) -> Settings:
     flags = {name: value for name, value in vars(args).items() if name in FIELDS}
-    for name in flags.keys() & {"param", "request", "shaping"}:
+    for name in flags.keys() & {"param", "request", "shaping", "vllm"}:
         pairs = dict(_pair(name, word) for word in flags[name])
         # A parameter is converted to the type that its task declares.
         flags[name] = pairs if name == "param" else {key: _json_or_text(value) for key, value in pairs.items()}

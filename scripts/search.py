@@ -5,7 +5,7 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from upslope import cli, flags
-from upslope.terminal import Answer, duration, other_scores, say
+from upslope.terminal import Answer, duration, other_scores, say, table
 
 if TYPE_CHECKING:
     from upslope.rl.progress import Progress
@@ -13,13 +13,20 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_files(parser)
+    parser.add_argument("--dry-run", action="store_true", help="check the set-up and print the plan, without running")
     flags.add_settings(parser, flags.FIELDS)
 
 
 def run(args: argparse.Namespace, learns: bool = False) -> Answer:
+    if args.dry_run:
+        from upslope.rl import dry_run
+
+        plan = dry_run.plan(flags.settings(args), learns)
+        return Answer(plan, table(plan_rows(plan)))
     from upslope.rl import loop
 
-    summary = loop.execute(flags.settings(args), learns, show)
+    if (summary := loop.execute(flags.settings(args), learns, show)) is None:
+        sys.exit()  # Of several processes, the first speaks for all.
     return Answer(summary, closing(summary))
 
 
@@ -29,7 +36,32 @@ def show(progress: "Progress | str") -> None:
     best = " ".join(f"{score:<12.10g}" for score in progress.best.values())
     shares = f"valid {progress.valid:4.0%}  improving {progress.improving:4.0%}"
     left = "" if progress.seconds_left is None else f"  {duration(progress.seconds_left)} left"
-    say(f"step {progress.step:<4} best {best} {shares}  {progress.tokens:>9,} tokens{left}")
+    gap = "" if progress.gap is None else f"  gap {progress.gap:.1e}"
+    say(f"step {progress.step:<4} best {best} {shares}  {progress.tokens:>9,} tokens{gap}{left}")
+
+
+def plan_rows(plan: dict[str, Any]) -> list[list[str]]:
+    config, memory = plan["config"], plan["memory"] or {}
+    rows = [
+        ["run", f"{plan['run']} ({'continued' if plan['continues'] else 'new'})"],
+        ["model", config["model"]],
+        ["device", plan["device"]],
+        ["driver", plan["driver"] or "none needed"],
+        ["generator", config["endpoint"] or config["vllm_server"] or config["generator"]],
+        ["memory", ", ".join(f"{name} {size:.1f} GiB" for name, size in memory.items()) or "the server's"],
+        [
+            "tokens",
+            f"context {config['context']:,}, reply {config['reply_tokens']:,}, batch {config['batch_tokens']:,}",
+        ],
+        ["step", f"{config['parents']} parents x {config['samples']} {config['edit']} edits"],
+        ["sandbox", plan["sandbox"]],
+    ]
+    for id, task in plan["tasks"].items():
+        worst = (
+            f"scoring a step takes at most {duration(task['worst_step_seconds'])} on {task['workers']} local workers"
+        )
+        rows.append([id, f"seed {task['seed_score']:.10g}; {worst}"])
+    return rows
 
 
 def closing(summary: dict[str, Any]) -> str:

@@ -8,7 +8,6 @@ import threading
 import time
 
 from upslope import cli, search
-from upslope.envs.errors import UserError
 from upslope.terminal import Answer
 
 
@@ -17,8 +16,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Answer:
-    if int(os.environ.get("WORLD_SIZE", "1")) > 1:
-        raise UserError("Training runs in one process. Give the launcher `--num_processes 1`.")
     return search.run(args, learns=True)
 
 

@@ -1,17 +1,15 @@
 """Sampling from the model in this process, with transformers."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cache
 from random import Random
 
 import torch
 from torch import Tensor
 
-from upslope.buffers.records import Prompt, Rollout
 from upslope.envs.errors import MachineError
 from upslope.rl import sharing
 from upslope.rl.config import Config
-from upslope.rl.generators import Reply, Request
+from upslope.rl.generators.policy import Job, Sample
 from upslope.rl.model import Model, memory_explained
 
 WAVE_PROMPT_TOKENS = 8192  # Every row is scored against all of a wave's prompts, so there must not be too many.
@@ -20,45 +18,64 @@ WAVE_PROMPT_TOKENS = 8192  # Every row is scored against all of a wave's prompts
 class Row:
     """One reply in the making. It has random numbers of its own, so its neighbours do not change it."""
 
-    def __init__(self, prompt: list[int], request: Request) -> None:
-        self.rollout = Rollout(prompt, [], [])
-        self.random, self.stop = Random(request.seed), request.stop
-        self.ended = False
+    def __init__(self, job: Job) -> None:
+        self.job, self.random, self.ended = job, Random(job.seed), False
+        self.tokens: list[int] = []
+        self.logprobs: list[float] = []
+
+    @property
+    def done(self) -> bool:
+        return self.ended or len(self.tokens) >= self.job.limit
 
 
 class Local:
+    streams = False
+
     def __init__(self, model: Model, config: Config) -> None:
         self.model, self.config = model, config
-        self.text_of = cache(lambda token: model.tokenizer.decode([token]))
 
-    def size(self, prompt: Prompt) -> int:
-        return len(self.model.encode(prompt))
+    def waves(self, jobs: Mapping[int, Job]) -> Iterator[Mapping[int, Job]]:
+        """Runs of jobs whose keys and values fit the cache, even if every reply reaches its limit."""
+        wave: dict[int, Job] = {}
+        previous, prompts, replies = None, 0, 0
+        for id, job in jobs.items():
+            new = job.prompt != previous
+            prompts, replies = prompts + (len(job.prompt) if new or not self.model.shares else 0), replies + job.limit
+            if wave and (prompts + replies > self.config.cache_tokens or (new and prompts > WAVE_PROMPT_TOKENS)):
+                yield wave
+                wave, prompts, replies = {}, len(job.prompt), job.limit
+            wave[id], previous = job, job.prompt
+        if wave:
+            yield wave
 
-    def generate(self, requests: Mapping[int, Request]) -> Iterator[dict[int, Reply]]:
+    def sample(self, wave: Mapping[int, Job]) -> Iterator[tuple[int, Sample]]:
         self.model.network.eval()
-        rows = {id: Row(self.model.encode(request.prompt), request) for id, request in requests.items()}
-        for wave in self._waves(rows):
-            with torch.no_grad(), memory_explained("lower --cache-tokens"):
-                (self._sample_shared if self.model.shares else self._sample_stock)(list(wave.values()))
-            yield {id: self._reply(row) for id, row in wave.items()}
+        rows = {id: Row(job) for id, job in wave.items()}
+        with torch.inference_mode(), memory_explained("lower --cache-tokens"):
+            if self.model.shares:
+                self._sample_shared(list(rows.values()))
+            for prompt in [] if self.model.shares else dict.fromkeys(tuple(job.prompt) for job in wave.values()):
+                self._sample_stock([row for row in rows.values() if tuple(row.job.prompt) == prompt])
+        return ((id, Sample(row.tokens, row.logprobs, row.ended)) for id, row in rows.items())
+
+    def rest(self) -> None:
+        """The trainer updates this very model."""
 
     def _sample_shared(self, rows: list[Row]) -> None:
         """One pass over the prompts, then all rows a token at a time, each leaving when it ends."""
         network, device = self.model.network, self.model.device
-        prompts = sharing.Tree([row.rollout.prompt for row in rows], device)
+        prompts = sharing.Tree([row.job.prompt for row in rows], device)
         memory = sharing.Cache(prompts)
-        logits = network(**prompts.inputs() | {"sharing": memory}, logits_to_keep=memory.last).logits[0]
-        for length in range(1, self.config.reply_tokens + 1):
-            self._pick(rows, logits)
-            going = [index for index, row in enumerate(rows) if not row.ended]
-            if not going or length == self.config.reply_tokens:
-                return
+        self._pick(rows, network(**prompts.inputs() | {"sharing": memory}, logits_to_keep=memory.last).logits[0])
+        while going := [index for index, row in enumerate(rows) if not row.done]:
             if len(going) < len(rows):
                 memory.keep(torch.tensor(going, device=device))
                 rows = [rows[index] for index in going]
-            tokens = torch.tensor([row.rollout.reply[-1:] for row in rows], device=device)
-            positions = torch.tensor([[len(row.rollout.prompt) + length - 1] for row in rows], device=device)
-            logits = network(input_ids=tokens, position_ids=positions, sharing=memory, use_cache=False).logits[:, 0]
+            tokens = torch.tensor([row.tokens[-1:] for row in rows], device=device)
+            positions = torch.tensor([[len(row.job.prompt) + len(row.tokens) - 1] for row in rows], device=device)
+            self._pick(
+                rows, network(input_ids=tokens, position_ids=positions, sharing=memory, use_cache=False).logits[:, 0]
+            )
 
     def _sample_stock(self, rows: list[Row]) -> None:
         """For other architectures: `generate` runs the model on rows of one prompt, and is made to take our picks."""
@@ -66,50 +83,29 @@ class Local:
         def force(_: Tensor, logits: Tensor) -> Tensor:
             return torch.full_like(logits, -torch.inf).scatter_(1, self._pick(rows, logits), 0.0)
 
-        def ended(tokens: Tensor, *_: object, **__: object) -> Tensor:
-            return torch.tensor([row.ended for row in rows], device=tokens.device)
+        def done(tokens: Tensor, *_: object, **__: object) -> Tensor:
+            return torch.tensor([row.done for row in rows], device=tokens.device)
 
-        prompts = torch.tensor([row.rollout.prompt for row in rows], device=self.model.device)
+        prompts = torch.tensor([row.job.prompt for row in rows], device=self.model.device)
         self.model.network.generate(
             input_ids=prompts,
             attention_mask=torch.ones_like(prompts),
-            max_new_tokens=self.config.reply_tokens,
+            max_new_tokens=max(row.job.limit for row in rows),
             logits_processor=[force],
-            stopping_criteria=[ended],
+            stopping_criteria=[done],
             use_cache=True,
         )
 
     def _pick(self, rows: Sequence[Row], logits: Tensor) -> Tensor:
-        logprobs = (logits.float() / self.config.temperature).log_softmax(-1)
+        logprobs, chat = (logits.float() / self.config.temperature).log_softmax(-1), self.model.chat
         cumulative = logprobs.exp().cumsum(-1)
         if not cumulative[:, -1].isfinite().all():
             raise MachineError("the model's output is not finite; its learning rate may be too high")
         draws = torch.tensor([[1 - row.random.random()] for row in rows], device=logits.device)
         tokens = torch.searchsorted(cumulative, draws * cumulative[:, -1:])
         for row, (token,), (logprob,) in zip(rows, tokens.tolist(), logprobs.gather(1, tokens).tolist(), strict=True):
-            if not row.ended:
-                row.rollout.reply.append(token)
-                row.rollout.logprobs.append(logprob)
-                row.ended = token in self.model.ends or any(mark in self.text_of(token) for mark in row.stop)
+            if not row.done:
+                row.tokens.append(token)
+                row.logprobs.append(logprob)
+                row.ended = token in chat.ends or any(mark in chat.text_of(token) for mark in row.job.stop)
         return tokens
-
-    def _waves(self, rows: Mapping[int, Row]) -> Iterator[dict[int, Row]]:
-        """Runs of rows whose keys and values fit the cache, even if every reply reaches its limit."""
-        wave: dict[int, Row] = {}
-        previous, prompt_tokens = None, 0
-        for id, row in rows.items():
-            prompt, new = row.rollout.prompt, row.rollout.prompt != previous
-            prompt_tokens += len(prompt) if new or not self.model.shares else 0
-            full = prompt_tokens + (len(wave) + 1) * self.config.reply_tokens > self.config.cache_tokens
-            if wave and (full or (new and (prompt_tokens > WAVE_PROMPT_TOKENS or not self.model.shares))):
-                yield wave
-                wave, prompt_tokens = {}, len(prompt)
-            wave[id], previous = row, prompt
-        if wave:
-            yield wave
-
-    def _reply(self, row: Row) -> Reply:
-        tokens = row.rollout.reply
-        # Special tokens are kept, as some models mark their reasoning with them.
-        text = self.model.tokenizer.decode([token for token in tokens if token not in self.model.ends])
-        return Reply(text, len(tokens), truncated=not row.ended, rollout=row.rollout)

@@ -30,8 +30,11 @@ def test_ids_sort_as_keys_do(keys):
 def test_the_lowest_key_is_the_original_whatever_arrives_first(path):
     with Database.open(path, write=True) as db:
         db.add([reply(1, 3, b"x"), reply(1, 2, b"seed"), reply(1, 4, b"x", task="other")])
+        db.mark_duplicates(db.step(1))
+        db.finish(reply(1, 3, b"x"), Outcome(Status.OK, 1.0), 1.0)
         db.add([reply(1, 1, b"x")])
-        db.mark_duplicates(1)
+        db.mark_duplicates([reply(1, 1, b"x")])
+        assert db.best("t") is None
         found = [(attempt.status, attempt.twin) for attempt in db.step(1)]
         assert found == [(None, None), ("duplicate", 0), ("duplicate", Key(1, 0, 1).id), (None, None)]
 

@@ -50,16 +50,16 @@ def test_a_wrong_file_is_named_with_its_fault(text, message):
 
 
 def test_defaults_suit_the_model(tiny, server):
-    small = defaults.complete({"model": str(tiny), "device": "cpu"})
+    small = defaults.complete({"model": str(tiny), "device": "cpu"}, True)
     assert (small.edit, small.details, small.reply_tokens, small.context, small.minutes) == ("line", False, 24, 2048, 5)
-    assert defaults.complete({"model": str(tiny), "edit": "diff", "steps": 1}).reply_tokens == 1024
+    assert defaults.complete({"model": str(tiny), "edit": "diff", "steps": 1}, True).reply_tokens == 1024
     for name, edit in (
         ("Qwen3-8B", "diff"),
         ("Qwen2.5-0.5B-Instruct", "line"),
         ("smol-135m.gguf", "line"),
         ("big", "diff"),
     ):
-        assert defaults.complete({"endpoint": server.url, "model": name}).edit == edit
+        assert defaults.complete({"endpoint": server.url, "model": name}, True).edit == edit
 
 
 def test_the_manual_lists_every_setting():

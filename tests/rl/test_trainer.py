@@ -20,6 +20,7 @@ from upslope.rl import rewards, sharing
 from upslope.rl.config import Config
 from upslope.rl.generators import Request
 from upslope.rl.generators.local import Local
+from upslope.rl.generators.policy import Policy
 from upslope.rl.model import Model
 from upslope.rl.trainer import Trainer
 
@@ -88,11 +89,11 @@ def compare_with_stock(config, equal_prompts=False):
     prompts = [head + tokens(9 if equal_prompts else count) for count in (9, 0, 40)]
     replies = [tokens(count) for count in (1, 7, 300, 20, 5, 280, 12, 3, 9, 9)]
     replies[4:4] = [replies[1], replies[1] + [5]]  # Twins, and one that another starts with.
-    rollouts = [Rollout(prompts[n // 4], reply, []) for n, reply in enumerate(replies)]
+    rollouts = [Rollout(prompts[n // 4], reply, [0.0] * len(reply)) for n, reply in enumerate(replies)]
     scores = [1.0, 0.0, 0.5, 0.5, 0.2, 0.9, -0.4, 0.1, 0.3, 0.3, 0.3, 0.3]  # The last group has no signal.
     centred = [round(score - sum(scores[n // 4 * 4 :][:4]) / 4, 9) for n, score in enumerate(scores)]
     model, stock = ours_and_stock(config)
-    expected = stock_loss(config, stock, model.tokenizer, rollouts, scores)
+    expected = stock_loss(config, stock, model.chat.tokenizer, rollouts, scores)
     trainer = Trainer(model, config, Path("ours"))
     if config.recompute:
         model.network.gradient_checkpointing_enable({"use_reentrant": False})
@@ -126,7 +127,11 @@ REQUESTS = {n: Request(Prompt("Guess.", f"x = {'0.5 + ' * (n // 4)}"), seed=n, s
 
 
 def sample(model, config, requests=REQUESTS):
-    return {id: reply for batch in Local(model, config).generate(requests) for id, reply in batch.items()}
+    return {
+        id: reply
+        for batch in Policy(model.chat, Local(model, config), config).generate(requests)
+        for id, reply in batch.items()
+    }
 
 
 @pytest.mark.parametrize("kind", ["llama", "qwen3", *UNSHARED])

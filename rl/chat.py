@@ -1,0 +1,54 @@
+"""A model's text: prompts to tokens, and tokens back."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache, lru_cache
+
+import transformers
+from transformers import AutoConfig, AutoTokenizer, GenerationConfig
+
+from upslope.buffers.records import Prompt
+from upslope.envs.errors import MachineError, UserError
+
+transformers.logging.set_verbosity_error()
+transformers.logging.set_tqdm_hook(lambda bar, args, options: bar(*args, **options | {"disable": True}))
+
+
+class Chat:
+    def __init__(self, name: str) -> None:
+        with loading(f"the model '{name}'"):
+            self.tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+            listed = GenerationConfig.from_model_config(AutoConfig.from_pretrained(name, trust_remote_code=False))
+            with suppress(OSError):  # The file is optional.
+                listed = GenerationConfig.from_pretrained(name)
+        ends = listed.eos_token_id if isinstance(listed.eos_token_id, list) else [listed.eos_token_id]
+        self.ends: set[int] = {self.tokenizer.eos_token_id, *ends} - {None}
+        self.reasons = "</think>" in str(self.tokenizer.chat_template) or "</think>" in self.tokenizer.get_added_vocab()
+        self.encode = lru_cache(maxsize=64)(self._encode)
+        self.text_of = cache(lambda token: self.tokenizer.decode([token]))
+
+    def decode(self, tokens: list[int]) -> str:
+        """Special tokens are kept, as some models mark their reasoning with them."""
+        return self.tokenizer.decode([token for token in tokens if token not in self.ends])
+
+    def _encode(self, prompt: Prompt) -> list[int]:
+        if not self.tokenizer.chat_template:
+            return self.tokenizer.encode(f"{prompt.user}\n\n{prompt.prefill}")
+        turns = [{"role": "user", "content": prompt.user}]
+        turns += [{"role": "assistant", "content": prompt.prefill}] if prompt.prefill else []
+        text = self.tokenizer.apply_chat_template(
+            turns, tokenize=False, add_generation_prompt=not prompt.prefill, continue_final_message=bool(prompt.prefill)
+        )
+        return self.tokenizer.encode(text, add_special_tokens=False)
+
+
+@contextmanager
+def loading(what: str) -> Iterator[None]:
+    """The libraries raise many kinds of error, with long texts, for a name or a file that is wrong."""
+    try:
+        yield
+    except MachineError:
+        raise
+    except Exception as error:
+        reason = (str(error).strip() or type(error).__name__).splitlines()[0]
+        raise UserError(f"Cannot load {what}: {reason}") from None

@@ -1,0 +1,142 @@
+"""A vLLM of our own on the trainer's GPU. It is a child process on a private socket, and sleeps during each update."""
+
+import importlib.util
+import json
+import os
+import pickle
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from upslope.envs.errors import MachineError, UserError
+from upslope.envs.sandbox.channel import channel_to_parent, spawn
+from upslope.rl.config import Config
+from upslope.rl.generators.client import Client
+from upslope.rl.generators.vllm import Adapter, Vllm
+
+LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # Those that vLLM can make room for.
+# The launcher's variables would make vLLM take itself for one of the trainer's ranks.
+LAUNCHER = re.compile(r"(LOCAL_|GROUP_|ROLE_)?(RANK|WORLD_SIZE)|MASTER_.*|TORCHELASTIC_.*|ACCELERATE_.*|VLLM_API_KEY")
+ENVIRONMENT = {"VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1", "VLLM_SERVER_DEV_MODE": "1"}  # Loading adapters, and sleeping.
+ENVIRONMENT |= {
+    "VLLM_HOST_IP": "127.0.0.1",
+    "GLOO_SOCKET_IFNAME": "lo",
+    "VLLM_NO_USAGE_STATS": "1",
+    "DO_NOT_TRACK": "1",
+}
+
+
+class Colocated(Vllm):
+    def __init__(self, config: Config, ends: set[int], adapter: Adapter | None, gpu_share: float, log: Path) -> None:
+        if not importlib.util.find_spec("vllm"):
+            raise UserError(
+                "vLLM is not installed: `pip install '.[vllm]'` in the checkout, or use --generator transformers."
+            )
+        self.private = Path(tempfile.mkdtemp(prefix="upslope-"))
+        client = Client("http://vllm/v1", seconds=None, socket=str(self.private / "socket"))
+        super().__init__(client, config, ends, adapter, self.private / "adapters")
+        self.log, self.asleep, client.check = log, False, self._check_alive
+        self.process, self.channel = spawn(__name__, environment(config))
+        command = arguments(config, bool(adapter), gpu_share) | {"uds": str(self.private / "socket")}
+        self.channel.send(pickle.dumps((_flags(command | config.vllm), log.resolve(), self.private)))
+
+    def wait_until_ready(self) -> None:
+        while not self.client.models():
+            self._check_alive()
+            time.sleep(0.2)
+
+    def rest(self) -> None:
+        """Level 1 moves the weights to host memory and drops the cache. A CPU has nothing to give back, and pauses."""
+        if not self.asleep:
+            self.client.ask(f"/sleep?level={int(self.config.device == 'cuda')}", {})
+        self.name, self.asleep = None, True
+
+    def sync(self) -> str:
+        if self.asleep:
+            import torch
+
+            torch.cuda.empty_cache()  # vLLM needs back what the update used.
+            self.client.ask("/wake_up", {})
+            self.asleep = False
+        return super().sync()
+
+    def close(self) -> None:
+        self.channel.socket.close()
+        self.process.wait()
+
+    def _check_alive(self) -> None:
+        if self.process.poll() is not None:
+            errors = re.findall(r"\b\w*(?:Error|error): .+", self.log.read_text(errors="replace")[-200_000:])
+            cause = f" ({errors[0][:400]})" if errors else ""
+            raise MachineError(
+                f"vLLM ended{cause}; its log is {self.log}, and `--generator transformers` does without it"
+            )
+
+
+def arguments(config: Config, adapted: bool, gpu_share: float) -> dict[str, object]:
+    options: dict[str, object] = {"model": config.model, "dtype": config.dtype, "max-model-len": config.context}
+    options |= {
+        "gpu-memory-utilization": round(gpu_share, 3),
+        "max-num-seqs": min(256, config.parents * config.samples),
+    }
+    options |= {"logprobs-mode": "processed_logprobs", "generation-config": "vllm", "enable-prefix-caching": True}
+    if adapted:
+        options |= {
+            "enable-lora": True,
+            "max-lora-rank": next((r for r in LORA_RANKS if r >= config.lora_rank), config.lora_rank),
+        }
+    return options | ({"enable-sleep-mode": True} if config.device == "cuda" else {"enforce-eager": True})
+
+
+def environment(config: Config) -> dict[str, str]:
+    variables = ENVIRONMENT | {name: value for name, value in os.environ.items() if not LAUNCHER.fullmatch(name)}
+    for name in ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF"):  # Sleep mode refuses expandable segments.
+        variables.pop(name, None)
+    if config.device == "cuda":
+        local, visible = int(os.environ.get("LOCAL_RANK", "0")), os.environ.get("CUDA_VISIBLE_DEVICES")
+        return variables | {"CUDA_VISIBLE_DEVICES": visible.split(",")[local] if visible else str(local)}
+    return {
+        "VLLM_CPU_KVCACHE_SPACE": "1",
+        "VLLM_CPU_OMP_THREADS_BIND": "nobind",
+        "TORCH_COMPILE_DISABLE": "1",
+    } | variables
+
+
+def _flags(options: dict[str, object]) -> list[str]:
+    words = [str(options.pop("model"))]
+    for name, value in {name.replace("_", "-"): value for name, value in options.items()}.items():
+        if isinstance(value, bool):
+            words.append(f"--{name}" if value else f"--no-{name}")
+        elif value is not None:
+            words.append(f"--{name}={value if isinstance(value, str) else json.dumps(value)}")
+    return words
+
+
+def keep() -> None:
+    """The keeper: it runs vLLM until either it or the trainer ends, then removes every trace of it."""
+    parent = channel_to_parent()
+    flags, log, private = pickle.loads(parent.receive())
+    with log.open("w") as output:
+        command = [sys.executable, "-P", "-m", "vllm.entrypoints.cli.main", "serve", *flags]
+        server = subprocess.Popen(command, stdout=output, stderr=output, process_group=0)
+
+    def stop(*_: object) -> None:
+        with suppress(ProcessLookupError):
+            os.killpg(server.pid, signal.SIGKILL)
+
+    signal.signal(signal.SIGTERM, stop)
+    threading.Thread(target=lambda: stop(parent.socket.recv(1)), daemon=True).start()
+    server.wait()
+    stop()
+    shutil.rmtree(private, ignore_errors=True)
+
+
+if __name__ == "__main__":
+    keep()

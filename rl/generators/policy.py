@@ -1,0 +1,82 @@
+"""Replies from our own model, token for token, whichever engine samples it."""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple, Protocol
+
+from upslope.buffers.records import Prompt, Rollout
+from upslope.rl.chat import Chat
+from upslope.rl.config import Config
+from upslope.rl.generators import Reply, Request
+
+END_OF_THOUGHT = "\n\nI have no more time to think, so here is my answer.\n</think>\n\n"
+
+
+class Job(NamedTuple):
+    prompt: list[int]
+    seed: int
+    stop: str
+    limit: int
+
+
+class Sample(NamedTuple):
+    tokens: list[int]
+    logprobs: list[float]
+    ended: bool
+
+
+class Engine(Protocol):
+    streams: bool  # Otherwise a wave's replies are delivered together, so that it is repeated whole or not at all.
+
+    def waves(self, jobs: Mapping[int, Job]) -> Iterator[Mapping[int, Job]]:
+        """As many jobs at a time as memory allows."""
+
+    def sample(self, wave: Mapping[int, Job]) -> Iterator[tuple[int, Sample]]: ...
+
+    def rest(self) -> None:
+        """Give way to an update. The next sample must come from the updated model."""
+
+
+class Policy:
+    def __init__(self, chat: Chat, engine: Engine, config: Config) -> None:
+        self.chat, self.engine, self.limit = chat, engine, config.reply_tokens
+        self.closing: list[int] = chat.tokenizer.encode(END_OF_THOUGHT, add_special_tokens=False)
+        budget = config.thinking_tokens or self.limit - min(self.limit // 4, 4096)
+        self.budget = budget if chat.reasons and budget + len(self.closing) < self.limit else self.limit
+
+    def size(self, prompt: Prompt) -> int:
+        return len(self.chat.encode(prompt))
+
+    def generate(self, requests: Mapping[int, Request]) -> Iterator[dict[int, Reply]]:
+        jobs = {
+            id: Job(self.chat.encode(each.prompt), each.seed, each.stop, self.limit) for id, each in requests.items()
+        }
+        for wave in self.engine.waves(jobs):
+            replies = self._replies(wave)
+            yield from ({id: reply} for id, reply in replies) if self.engine.streams else [dict(replies)]
+
+    def _replies(self, wave: Mapping[int, Job]) -> Iterator[tuple[int, Reply]]:
+        """Sample up to the thinking budget. Whoever is still thinking then is cut off, and made to answer."""
+        begun: dict[int, Rollout] = {}
+        for id, sample in self.engine.sample({id: job._replace(limit=self.budget) for id, job in wave.items()}):
+            rollout = Rollout(wave[id].prompt, sample.tokens, sample.logprobs)
+            if sample.ended or self.budget == self.limit:
+                yield id, self._reply(rollout, sample.ended)
+                continue
+            forced = self.closing if "<think>" in self._text(rollout).rpartition("</think>")[2] else []
+            span = (len(sample.tokens), len(sample.tokens) + len(forced))
+            begun[id] = Rollout(rollout.prompt, sample.tokens + forced, sample.logprobs + [0.0] * len(forced), span)
+        rest = {
+            id: Job(so.prompt + so.reply, wave[id].seed + 1, wave[id].stop, self.limit - len(so.reply))
+            for id, so in begun.items()
+        }
+        for id, sample in self.engine.sample(rest) if rest else []:
+            begun[id].reply.extend(sample.tokens)
+            begun[id].logprobs.extend(sample.logprobs)
+            yield id, self._reply(begun[id], sample.ended)
+
+    def _reply(self, rollout: Rollout, ended: bool) -> Reply:
+        return Reply(self._text(rollout), len(rollout.reply), truncated=not ended, rollout=rollout)
+
+    def _text(self, rollout: Rollout) -> str:
+        opened = self.chat.reasons and self.chat.decode(rollout.prompt[-16:]).rstrip().endswith("<think>")
+        return ("<think>" if opened else "") + self.chat.decode(rollout.reply)

@@ -1,0 +1,72 @@
+"""Dividing a GPU's memory between the trainer and the sampler. docs/gpus.md works through the default."""
+
+from typing import NamedTuple
+
+from upslope.envs.errors import UserError
+from upslope.rl.config import Config, Settings
+
+GIB = 1 << 30
+SPARE = 1.0 * GIB  # For fragmentation, and for kernels that load later.
+ENGINE = 1.5 * GIB  # vLLM's own CUDA context, graphs and activations. Most of it stays while vLLM sleeps.
+UPDATE = 2.5 * GIB  # The head's logits, a chunk at a time, and the copies of shared keys in one layer.
+SHORTEST_PROMPT = 1024
+LARGEST_BATCH = 32768
+
+
+class Shape(NamedTuple):
+    parameters: int
+    context: int | None
+    layers: int
+    width: int
+    inner_width: int
+    key_width: int
+    adapted_width: int  # Inputs plus outputs, over all linear layers: a LoRA adapter has this many weights per rank.
+
+
+class Division(NamedTuple):
+    """In bytes."""
+
+    free: float
+    weights: float
+    adapter: float  # With its gradients and AdamW's two moments.
+    engine: float  # All that vLLM may use while it is awake.
+    cache: float
+    cache_tokens: int | None  # None where this GPU does not sample, or does not train.
+    batch_tokens: int | None
+
+
+def divide(shape: Shape, config: Config, learns: bool, free: float) -> Division:
+    size = 2 if config.dtype == "bfloat16" else 4
+    weights, adapter = shape.parameters * size, 16 * config.lora_rank * shape.adapted_width if learns else 0
+    colocated = config.generator == "vllm" and not config.vllm_server
+    left = free - SPARE - adapter - (weights if learns or not colocated else 0)
+    cache = left - (weights if colocated else 0) - ENGINE
+    # Recomputing keeps each layer's input, and the whole of one layer at a time.
+    layer = 3 * (6 * shape.width + 4 * shape.inner_width)
+    per_token = size * (shape.layers * shape.width + layer if config.recompute else shape.layers * layer)
+    batch_tokens = int((left - UPDATE - (ENGINE if colocated else 0)) // per_token) if learns else None
+    cache_tokens = None if config.vllm_server else int(cache // (2 * shape.layers * shape.key_width * size))
+    return Division(free, weights, adapter, left if colocated else 0, cache, cache_tokens, batch_tokens)
+
+
+def settings_that_fit(division: Division, config: Config, given: Settings) -> Settings:
+    """The longest context and largest batch that fit, or a refusal that says what to change."""
+    longest = min(
+        tokens for tokens in (division.cache_tokens, division.batch_tokens, config.context) if tokens is not None
+    )
+    needed = config.context if "context" in given else min(config.reply_tokens + SHORTEST_PROMPT, config.context)
+    if longest < needed:
+        changes = ["lower --context and --reply-tokens"] if longest > SHORTEST_PROMPT else []
+        changes += ["use --dtype bfloat16"] if config.dtype == "float32" else []
+        if division.engine and division.batch_tokens is not None:
+            changes += [
+                "sample on another GPU with --vllm-server",
+                "use --generator transformers, which holds the weights once",
+            ]
+        memory = f"its weights take {division.weights / GIB:.1f} of the {division.free / GIB:.1f} GiB that are free"
+        room = f"which leaves room for {max(longest, 0):,} tokens where {needed:,} are needed"
+        advice = ", or ".join([*changes, "choose a smaller --model"])
+        raise UserError(f"{config.model} does not fit: {memory}, {room}. You can {advice}.")
+    fitted = {"context": max(needed, longest if longest == config.context else longest // 256 * 256)}
+    fitted |= {"cache_tokens": division.cache_tokens} if division.cache_tokens else {}
+    return fitted | ({"batch_tokens": min(division.batch_tokens, LARGEST_BATCH)} if division.batch_tokens else {})
