@@ -191,6 +191,10 @@ class Database:
         counts = dict(self.sql.execute(query, (origin,)).fetchall())
         return {status.value: counts.get(status, 0) for status in Status}
 
+    def truncated(self) -> int:
+        query = "SELECT count(*) FROM attempts WHERE feedback GLOB 'Truncated:*' AND status = 'no_edit'"
+        return self.sql.execute(query).fetchone()[0]
+
     def spent(self, since_step: int = 0) -> tuple[int, Seconds]:
         """The tokens generated and the time taken in closed steps."""
         times = ", ".join(f"total({name}_seconds)" for name in Seconds.__struct_fields__)

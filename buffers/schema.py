@@ -33,6 +33,7 @@ CREATE TABLE attempts (
 CREATE INDEX by_fingerprint ON attempts (fingerprint, task) WHERE fingerprint IS NOT NULL;
 CREATE INDEX by_fitness ON attempts (task, fitness DESC, id, origin) WHERE fitness IS NOT NULL;
 CREATE INDEX by_status ON attempts (origin, status);
+CREATE INDEX truncated ON attempts (id) WHERE feedback GLOB 'Truncated:*' AND status = 'no_edit';
 
 CREATE TABLE details (id INTEGER PRIMARY KEY, value TEXT NOT NULL);  -- JSON: metrics, solution, instances.
 CREATE TABLE assessments (  -- JSON: a program's outcome on instances that the search does not see.

@@ -98,6 +98,7 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename={"f
     concurrency: Annotated[Parallel, about("requests to an endpoint at a time")] = 16
     request_seconds: Annotated[Seconds, about("how long an endpoint may take over one reply")] = 900.0
     workers: Annotated[Parallel | None, about("programs scored at a time (default: the usable cores)")] = None
+    collective_seconds: Annotated[Seconds, about("how long one rank waits for another within an update")] = 1800.0
     ray: Annotated[str | None, about("score on this Ray cluster: HOST:PORT, or auto")] = None
     sandbox: Annotated[Mode, about("`limits` accepts limits on time and memory alone")] = "confined"
 
@@ -106,7 +107,7 @@ LIMITS = ("steps", "minutes", "tokens", "target")
 # These say where and how fast a run goes, not what it does, so they may change when it is continued.
 ADJUSTABLE = {*LIMITS, "out", "endpoint", "device", "dtype", "batch_tokens", "cache_tokens", "recompute"}
 ADJUSTABLE |= {"checkpoint_every", "keep_checkpoints", "concurrency", "workers", "sandbox", "context"}
-ADJUSTABLE |= {"request", "request_seconds", "generator", "vllm_server", "vllm", "max_gap", "ray"}
+ADJUSTABLE |= {"request", "request_seconds", "generator", "vllm_server", "vllm", "max_gap", "ray", "collective_seconds"}
 CHOICES = {"edit", "sampler", "reward", "loss", "device", "dtype", "generator", "sandbox"}
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from upslope.envs.errors import UserError
 from upslope.rl import checkpoints
-from upslope.rl.config import Settings
+from upslope.rl.config import Settings, as_config
 from upslope.rl.generators import Generator
 from upslope.rl.launch import open_search
 from upslope.rl.progress import Budget, Progress
@@ -29,7 +29,8 @@ def execute(given: Settings, learns: bool, report: Report) -> dict[str, Any] | N
         return lead(given, learns, report)
     from upslope.rl import model, team
 
-    with team.joined(on_cpu=given.get("device") == "cpu" or not model.has_gpu()) as ours:
+    on_cpu = given.get("device") == "cpu" or not model.has_gpu()
+    with team.joined(on_cpu, as_config(given).collective_seconds) as ours:
         return lead(given, learns, report, ours) if ours else None
 
 
@@ -84,6 +85,7 @@ def train(search: Search, team: "Team", behind: range, report: Report) -> None:
             report(budget.charge(replies, trainer.figures["gap"] if config.generator == "vllm" else None))
         if db.rollouts(db.last_step()):
             save(db.last_step())
+        team.dismiss()
 
     trainer.learn(batches())
 

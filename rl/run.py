@@ -91,6 +91,7 @@ class Run:
             "attempts": sum(statuses.values()),
             "trials": sum(self.db.statuses("tuned").values()),
             "statuses": {status: count for status, count in statuses.items() if count},
+            "truncated": self.db.truncated(),
             **tasks[self.tasks[0].id],
             "tasks": tasks,
             "tokens": tokens,

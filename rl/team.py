@@ -11,6 +11,7 @@ import secrets
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from datetime import timedelta
 from multiprocessing.connection import Client, Connection, Listener
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -97,19 +98,24 @@ class Team:
             line.send("update", batch, fresh)
         _prepare_update(self.actor, fresh)
 
+    def dismiss(self) -> None:
+        """The trainer's loop ends with a collective, so all must leave it together."""
+        for line in self.lines:
+            line.send("done")
+
     def check_adapters_agree(self) -> None:
         if self.lines and {line.ask("digest") for line in self.lines} != {_digest(self.actor)}:
             raise MachineError("the processes' adapters have drifted apart")
 
 
 @contextmanager
-def joined(on_cpu: bool) -> Iterator[Team | None]:
+def joined(on_cpu: bool, seconds: float) -> Iterator[Team | None]:
     """The team, for the leader. Any other rank does its work in here, and gets None when the leader is done."""
     size, rank = int(os.environ["WORLD_SIZE"]), int(os.environ["RANK"])
     from accelerate import PartialState
     from torch import distributed
 
-    state = PartialState(cpu=on_cpu)
+    state = PartialState(cpu=on_cpu, timeout=timedelta(seconds=seconds))
     if state.num_processes != size:
         raise UserError(f"{size} processes were started, but they did not find each other.")
     host = "127.0.0.1" if os.environ.get("LOCAL_WORLD_SIZE") == str(size) else os.environ["MASTER_ADDR"]
@@ -154,6 +160,8 @@ def _work(line: Line, config: Config, folder: Path, learns: bool, *, stack: Exit
                 case ("generate", requests):
                     for replies in actor.generator.generate(requests):
                         line.send(replies)
+                case ("done",):
+                    return
                 case ("digest",):
                     line.send(_digest(actor))
                 case ("update", batch, fresh):

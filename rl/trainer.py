@@ -44,7 +44,8 @@ def arguments(config: Config, folder: Path) -> GRPOConfig:
         per_device_train_batch_size=2,
         num_generations=2,
         ddp_find_unused_parameters=False,
-        ddp_broadcast_buffers=False,
+        log_level="error",
+        log_level_replica="error",
         dataloader_pin_memory=False,
         save_strategy="no",
         logging_strategy="no",
@@ -55,14 +56,24 @@ def arguments(config: Config, folder: Path) -> GRPOConfig:
     return args
 
 
+class _Alone:
+    """An accelerator that keeps its figures to itself. TRL's loss gathers some by row, and our ranks' rows differ."""
+
+    def __init__(self, accelerator: Any) -> None:
+        self.accelerator = accelerator
+
+    def __getattr__(self, name: str) -> Any:
+        return (lambda tensor, **_: tensor) if name.startswith(("gather", "reduce")) else getattr(self.accelerator, name)
+
+
 class Trainer(GRPOTrainer):
     def __init__(self, model: Model, config: Config, folder: Path) -> None:
         super().__init__(
             model=model.network,
             processing_class=model.chat.tokenizer,
-            args=arguments(config, folder),
+            args=(args := arguments(config, folder)),
             reward_funcs=lambda completions, **_: [None] * len(completions),
-            train_dataset=Dataset.from_dict({"prompt": [""]}),
+            train_dataset=Dataset.from_dict({"prompt": [""] * args.world_size}),
         )
         self.remove_callback(PrinterCallback)
         self.shares, self.batch_tokens = model.shares, config.batch_tokens
@@ -116,6 +127,14 @@ class Trainer(GRPOTrainer):
         self._check(model, loss=total[0].item(), gap=(total[1] / total[2]).item())
         return total[0]
 
+    def _compute_loss(self, model: Any, inputs: dict[str, Tensor]) -> Tensor:
+        together: Any = self.accelerator
+        self.accelerator: Any = _Alone(together)
+        try:
+            return super()._compute_loss(model, inputs)
+        finally:
+            self.accelerator = together
+
     def _check(self, model: Any, loss: float, gap: float) -> None:
         """Note the update's figures, and stop before a bad one reaches the adapter."""
         norm = torch.nn.utils.get_total_norm([weight.grad for weight in model.parameters() if weight.grad is not None])
@@ -137,13 +156,11 @@ class Trainer(GRPOTrainer):
         logged.clear()
 
     def _own_parts(self, batch: Batch) -> list[Batch]:
-        """This rank's stretch of the batch. Some parts may be empty: TRL's loss needs every rank in every pass."""
+        """This rank's stretch of the batch, in passes. It may be one empty pass, as every rank must bring a gradient."""
         # A row without advantage has no gradient, but it still counts in the loss's averages.
         rows = [(rollout, advantage) for rollout, advantage in batch if advantage or self.beta] or batch[:1]
-        ranks = self.accelerator.num_processes
-        shares = [list(self._parts(rows[len(rows) * n // ranks : len(rows) * (n + 1) // ranks])) for n in range(ranks)]
-        own = shares[self.accelerator.process_index]
-        return own + [[] for _ in range(max(map(len, shares)) - len(own))]
+        rank, ranks = self.accelerator.process_index, self.accelerator.num_processes
+        return list(self._parts(rows[len(rows) * rank // ranks : len(rows) * (rank + 1) // ranks]))
 
     def _parts(self, rows: Batch) -> Iterator[Batch]:
         part: list[tuple[Rollout, float]] = []

@@ -16,6 +16,7 @@ def run(args: argparse.Namespace) -> Answer:
         summary = opened.summary()
     summary["running"] = is_running(args.run)
     statuses = ", ".join(f"{count:,} {status}" for status, count in summary["statuses"].items())
+    statuses += f"; {summary['truncated']:,} of the no_edit were truncated" if summary["truncated"] else ""
     seconds = summary["seconds"]
     parts = ", ".join(f"{part} {duration(spent)}" for part, spent in seconds.items())
     rows = [

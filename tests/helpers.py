@@ -5,6 +5,7 @@ import json
 import os
 import random
 import re
+import socket
 import subprocess
 import sys
 import textwrap
@@ -90,14 +91,14 @@ def descendants(process):
     return psutil.Process(process.pid).children(recursive=True)
 
 
-def all_gone(processes):
+def all_gone(processes, seconds=10):
     def alive(process):
         try:
             return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
         except psutil.NoSuchProcess:
             return False
 
-    wait_for(lambda: not any(map(alive, processes)), seconds=10)
+    wait_for(lambda: not any(map(alive, processes)), seconds)
     return True
 
 
@@ -178,3 +179,19 @@ def task_module(task, name):
         return importlib.import_module(name)
     finally:
         sys.path.remove(folder)
+
+
+def training(folder):
+    """The figures of each update."""
+    with Run.open(Path(folder)) as run:
+        return [json.loads(row[0]) for row in run.db.sql.execute("SELECT training FROM steps WHERE step ORDER BY step")]
+
+
+def weights(run):
+    return (Path(as_json("status", run)["checkpoint"]) / "adapter_model.safetensors").read_bytes()
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]

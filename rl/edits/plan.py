@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from upslope.buffers.records import TRUNCATED
 from upslope.envs import blocks
 from upslope.envs.task import MAX_PROGRAM_CHARS
 
@@ -23,7 +24,7 @@ class Plan:
 
     def child(self, reply: str, truncated: bool) -> str:
         if truncated:
-            raise NoEdit("The reply was cut off at the token limit.")
+            raise NoEdit(TRUNCATED)
         child = self.apply(without_reasoning(reply))
         if len(child) > MAX_PROGRAM_CHARS:
             raise NoEdit(f"The edited program is longer than {MAX_PROGRAM_CHARS:,} characters.")

@@ -92,7 +92,10 @@ def arguments(config: Config, adapted: bool, gpu_share: float) -> dict[str, obje
             "enable-lora": True,
             "max-lora-rank": next((r for r in LORA_RANKS if r >= config.lora_rank), config.lora_rank),
         }
-    return options | ({"enable-sleep-mode": True} if config.device == "cuda" else {"enforce-eager": True})
+    if config.device == "cuda":
+        return options | {"enable-sleep-mode": True}
+    # On a CPU, vLLM fails on a request with a seed when it cuts the prompt into chunks.
+    return options | {"enforce-eager": True, "enable-chunked-prefill": False}
 
 
 def environment(config: Config) -> dict[str, str]:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from helpers import GUESS_SEED, judge_of, make_task
+from helpers import GUESS_SEED, all_gone, judge_of, make_task
 
 import upslope.envs
 from upslope.envs.judge import usable_cores
@@ -69,14 +69,9 @@ def test_misbehaviour_gets_its_status_and_leaves_the_next_alone(either, name):
 
 
 def test_children_die_with_the_candidate_even_in_a_session_of_their_own(either):
-    either.score(GUESS_SEED)
-    before = {process.pid for process in psutil.process_iter()}
-    outcome = either.score(
-        program("if os.fork() == 0:\n    os.setsid()\n    time.sleep(99)\ntime.sleep(0.2)\nreturn 1")
-    )
-    assert outcome.score == 1
-    new = [p for p in psutil.process_iter(["cmdline"]) if p.pid not in before]
-    assert not [p for p in new if "upslope.envs.sandbox.warden" in (p.info["cmdline"] or [])]
+    body = "if (pid := os.fork()) == 0:\n    os.setsid()\n    time.sleep(99)\ntime.sleep(0.2)\nraise Exception(pid)"
+    child = int(either.score(program(body)).feedback.split()[-1])
+    assert not psutil.pid_exists(child) or all_gone([psutil.Process(child)])
 
 
 def test_nothing_is_left_for_the_next_candidate(echo):

@@ -1,13 +1,16 @@
 """The commands as users run them, with a chat server in place of a model."""
 
+import itertools
 import json
 import os
 import subprocess
 import sys
+import threading
+import time
 from pathlib import Path
 
 import pytest
-from helpers import BIN, as_json, chat_server, guess_again, history, make_task, refusal, upslope
+from helpers import BIN, as_json, chat_server, guess_again, history, make_task, refusal, upslope, wait_for
 
 
 def search(task, server, *more, **options):
@@ -183,3 +186,38 @@ def test_line_edits_ask_a_server_to_continue_the_parent(guess):
     assert (
         request["messages"][-1]["role"] == "assistant" and request["continue_final_message"] and "\n" in request["stop"]
     )
+
+
+def test_a_reply_is_scored_while_others_are_still_being_generated(guess):
+    def last_waits_for_a_score(body):
+        if next(arrivals) == 7:
+            wait_for(lambda: any(row[5] == "ok" for row in history(Path("run"))[1:]), seconds=30)
+        return guess_again(body)
+
+    arrivals = itertools.count()
+    with chat_server(last_waits_for_a_score) as server:
+        search(guess, server, "--steps", 1, "--parents", 1)
+    assert len(server.requests) == 8
+
+
+def test_requests_go_out_together(guess):
+    together = threading.Barrier(8, timeout=30)
+    with chat_server(lambda body: str(together.wait())) as server:
+        assert search(guess, server, "--steps", 1, "--parents", 1)["attempts"] == len(server.requests) == 8
+
+
+def test_a_server_that_hangs_stops_the_run_and_a_truncated_reply_is_named(guess):
+    with chat_server(lambda body: time.sleep(5)) as server:
+        assert "Timeout" in search(guess, server, "--steps", 1, "--request-seconds", 0.2, status=3)["error"]
+    with chat_server(
+        lambda body: (200, {"choices": [{"message": {"content": guess_again(body)}, "finish_reason": "length"}]})
+    ) as server:
+        summary = search(guess, server, "--steps", 1)
+    assert (summary["statuses"], summary["truncated"]) == ({"no_edit": 32}, 32)
+
+
+def test_a_dry_run_prints_the_plan_and_writes_nothing(guess, tiny):
+    plan = as_json("train", "--task", guess, "--model", tiny, "--dry-run", "--workers", 2, "--no-tune", "--timeout", 5)
+    assert (plan["device"], plan["sandbox"], plan["config"]["edit"]) == ("cpu", "confined", "line")
+    assert plan["tasks"]["guess"]["worst_step_seconds"] == 12 * (5 + 60) and 0 < plan["memory"]["weights"] < 0.01
+    assert not Path("runs").exists()

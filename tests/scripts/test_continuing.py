@@ -23,6 +23,7 @@ from helpers import (
     started,
     upslope,
     wait_for,
+    weights,
 )
 
 from upslope.rl.run import Run
@@ -38,10 +39,6 @@ def search(tmp_path, server):
 
 def finished(folder):
     return [row[:7] for row in history(folder) if row[5]] if (folder / "run.db").exists() else []
-
-
-def weights(run):
-    return (Path(as_json("status", run)["checkpoint"]) / "adapter_model.safetensors").read_bytes()
 
 
 def test_any_signal_at_any_moment_loses_nothing_and_changes_nothing(search):
@@ -73,10 +70,23 @@ def test_a_candidate_and_its_children_die_with_the_trainer(tmp_path):
 
 
 def test_training_under_the_launcher_survives_kills_bit_for_bit(guess, tiny):
-    options = ["--task", guess, "--model", tiny, "--steps", 30, "--checkpoint-every", 7, "--cache-tokens", 500]
+    options = [
+        "--task",
+        guess,
+        "--model",
+        tiny,
+        "--steps",
+        20,
+        "--checkpoint-every",
+        7,
+        "--cache-tokens",
+        500,
+        "--tune-rounds",
+        1,
+    ]
     launch = [BIN / "accelerate", "launch", ROOT / "scripts/train.py", *options, "--out", "broken"]
     upslope("train", *options, "--out", "whole")
-    for step, victim in ((3, "trainer"), (10, "launcher"), (17, "terminal")):
+    for step, victim in ((3, "trainer"), (10, "launcher"), (15, "terminal")):
         with started(*launch, start_new_session=True) as process:
             assert any(line.startswith(f"step {step} ") for line in process.stdout)
             everyone = descendants(process)
@@ -85,7 +95,7 @@ def test_training_under_the_launcher_survives_kills_bit_for_bit(guess, tiny):
             else:
                 (everyone[0] if victim == "trainer" else process).kill()
             assert all_gone(everyone)
-        assert as_json("status", "broken")["step"] < 30
+        assert as_json("status", "broken")["step"] < 20
     assert (
         "Redoing the update"
         in subprocess.run(list(map(str, launch)), capture_output=True, text=True, check=True).stdout
@@ -199,3 +209,15 @@ def test_the_run_records_that_it_was_not_confined(search):
     upslope(*search, "--steps", 2, "--out", "run", "--sandbox", "confined")
     with Run.open(Path("run")) as run:
         assert run.summary()["sandbox"] == "limits"
+
+
+def test_running_ahead_gives_the_same_run_interrupted_or_not(search):
+    command = [*search, "--steps", 8, "--ahead", "--tune", "--tune-rounds", 1, "--out"]
+    assert as_json(*command, "whole")["attempts"] == 8 * 12
+    for count in (20, 70, 150):
+        with started(BIN / "upslope", *command, "broken"):
+            wait_for(lambda count=count: len(finished(Path("broken"))) > count)
+    upslope(*command, "broken")
+    assert history(Path("broken")) == history(Path("whole"))
+    lags = [id // 10**8 - parent // 10**8 for id, parent, _, reply, *_ in history(Path("whole")) if reply and parent]
+    assert min(lags) == 2

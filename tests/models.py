@@ -1,0 +1,54 @@
+"""A real two-layer Llama over bytes, taught for a few seconds to play the guessing task in every edit format."""
+
+import random
+
+import torch
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
+
+TEMPLATE = (
+    "{% for m in messages %}[{{ m.role }}]{{ m.content }}"
+    "{% if m.role == 'user' %}|{% else %}<end>{% endif %}{% endfor %}"
+    "{% if add_generation_prompt %}[assistant]{% endif %}"
+)
+THINKING_TEMPLATE = "{# </think> #}" + TEMPLATE.replace("[assistant]{% endif", "[assistant]<think>\n{% endif")
+DIFF = "<<<<<<< SEARCH\n    return x\n=======\n    x = 0.{}\n    return x\n>>>>>>> REPLACE<end>"
+
+
+def lesson(numbers):
+    digits = f"{numbers.randrange(100):02}"
+    leads = numbers.choices(["x =", "return", "x +", "0.5 -", "x *"], k=6)
+    return numbers.choice(
+        [
+            "".join(f"{lead} 0.{numbers.randrange(100):02}\n" for lead in leads),
+            "their place\n>>>>>>> REPLACE|[assistant]" + DIFF.format(digits),
+            f"code block.|[assistant]```\ndef guess():\n    return 0.{digits}\n```<end>",
+            "[assistant]<think>\n"
+            + "hm " * numbers.randrange(20, 30)
+            + "\n\nanswer.\n</think>\n\n"
+            + DIFF.format(digits),
+        ]
+    )
+
+
+def make_tiny(folder):
+    vocabulary = {symbol: n for n, symbol in enumerate(["<end>", *sorted(pre_tokenizers.ByteLevel.alphabet())])}
+    core = Tokenizer(models.BPE(vocabulary, []))
+    core.pre_tokenizer, core.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=core, eos_token="<end>", chat_template=TEMPLATE)
+    torch.manual_seed(0)
+    shape = {"hidden_size": 64, "intermediate_size": 128, "num_attention_heads": 2, "num_key_value_heads": 1}
+    config = LlamaConfig(vocab_size=257, num_hidden_layers=2, max_position_embeddings=2048, eos_token_id=0, **shape)
+    model, numbers, steps = LlamaForCausalLM(config), random.Random(0), 700
+    optimizer = torch.optim.AdamW(model.parameters(), lr=6e-3)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 8e-3, total_steps=steps)
+    for _ in range(steps):
+        ids = torch.tensor([tokenizer.encode("".join(lesson(numbers) for _ in range(16)))[:600]])
+        model(ids, labels=ids).loss.backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+        optimizer.zero_grad()
+        schedule.step()
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder
