@@ -8,7 +8,7 @@ EXTRAS ?= $(shell nvidia-smi -L 2>/dev/null | grep -q GPU && echo dev,vllm || ec
 FILES := $(shell find scripts rl buffers envs -type f -not -path '*/__pycache__/*' | sort | cksum | cut -d' ' -f1)
 INSTALLED := .venv/installed-$(EXTRAS)-$(FILES)
 
-.PHONY: run test test-vllm test-gpu lint install
+.PHONY: run test test-vllm test-gpu bench lint install
 
 run: install
 	$(BIN)/accelerate launch scripts/train.py --task circle-packing $(ARGS)
@@ -21,6 +21,9 @@ test-vllm: .venv-vllm/installed-$(FILES)
 
 test-gpu: install
 	$(BIN)/pytest -m gpu --capture=no --durations=0 $(ARGS)
+
+bench: install .venv-peers/built
+	@$(BIN)/python benchmarks/run.py $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .
@@ -41,3 +44,7 @@ $(INSTALLED): pyproject.toml constraints.txt
 .venv-vllm/installed-$(FILES): .venv-vllm/built
 	.venv-vllm/bin/pip install --quiet --no-deps $(EDITABLE) .
 	@rm -f .venv-vllm/installed-* && touch $@
+
+.venv-peers/built: benchmarks/peers.txt constraints.txt
+	$(PYTHON) -m venv --clear .venv-peers
+	.venv-peers/bin/pip install --quiet --constraint constraints.txt --requirement benchmarks/peers.txt && touch $@

@@ -64,6 +64,8 @@ def _continue(folder: Path, given: Settings, learns: bool, stack: ExitStack) -> 
         return None
     with ExitStack() as opened:
         run = opened.enter_context(Run.open(folder, write=True))
+        if given.get("task") and not run.db.step(1) and not run.config.from_run:
+            return None  # It never got a reply, as after a wrong model name, so there is nothing to keep.
         try:
             if given.get("task"):
                 continuing.check_ids(run, [locate(name).name for name in given["task"]])
@@ -73,7 +75,7 @@ def _continue(folder: Path, given: Settings, learns: bool, stack: ExitStack) -> 
         except continuing.Refused:
             if run.db.step(1):
                 raise
-            return None  # It never got a reply, as after a wrong model name, so there is nothing to keep.
+            return None
         run.config, run.tasks = _anchored(config, judges), [judge.task for judge in judges.values()]
         run.db.remember(
             config=run.config, tasks=run.tasks, **({"sandbox": "limits"} if config.sandbox == "limits" else {})

@@ -63,7 +63,9 @@ class _Alone:
         self.accelerator = accelerator
 
     def __getattr__(self, name: str) -> Any:
-        return (lambda tensor, **_: tensor) if name.startswith(("gather", "reduce")) else getattr(self.accelerator, name)
+        return (
+            (lambda tensor, **_: tensor) if name.startswith(("gather", "reduce")) else getattr(self.accelerator, name)
+        )
 
 
 class Trainer(GRPOTrainer):

@@ -16,8 +16,11 @@ VERIFIER = "import os, time\n" + GUESS_VERIFIER.replace(
 
 
 @pytest.fixture
-def cluster(monkeypatch):
+def cluster(monkeypatch, tmp_path):
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # Keeps Ray on the loopback address.
+    monkeypatch.setenv("HOME", str(tmp_path))  # Without this file, Ray asks the clouds' metadata services where it is.
+    (tmp_path / "ray_bootstrap_config.yaml").write_text("max_workers: 0")
     from ray.cluster_utils import Cluster
 
     cluster, options = Cluster(), {"num_cpus": 2, "node_ip_address": "127.0.0.1", "object_store_memory": 10**8}

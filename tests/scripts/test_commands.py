@@ -200,6 +200,12 @@ def test_a_reply_is_scored_while_others_are_still_being_generated(guess):
     assert len(server.requests) == 8
 
 
+def test_a_wrong_model_name_does_not_stick_to_the_run(guess):
+    with chat_server(lambda body: guess_again(body) if body["model"] == "served" else (404, {})) as server:
+        assert "Check --model" in search(guess, server, "--model", "typo", status=2)["error"]
+        assert search(guess, server, "--steps", 1)["model"] == "served"
+
+
 def test_requests_go_out_together(guess):
     together = threading.Barrier(8, timeout=30)
     with chat_server(lambda body: str(together.wait())) as server:

@@ -1,0 +1,94 @@
+"""Times whole steps of one trainer, ours or the stock one, on the work in a JSON file. Each runs in its own process."""
+
+import json
+import random
+import resource
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+Work = dict[str, Any]
+
+
+def ours(work: Work) -> list[float]:
+    from upslope.rl import rewards
+    from upslope.rl.config import Config
+    from upslope.rl.generators.local import Local
+    from upslope.rl.generators.policy import Job
+    from upslope.rl.model import Model
+    from upslope.rl.trainer import Batch, Rollout, Trainer
+
+    config = Config(
+        model=work["model"], dtype=work["dtype"], context=8192, reply_tokens=work["tokens"], learning_rate=1e-5
+    )
+    model, marks, numbers = Model(config, trainable=True), [], random.Random(0)
+    model.chat.ends.clear()  # Every reply runs to the limit, as the peer's do.
+    engine, samples = Local(model, config), work["samples"]
+
+    def batches() -> Iterator[Batch]:
+        for prompts in work["prompts"]:
+            marks.append(time.perf_counter())
+            rows = [prompt for prompt in prompts for _ in range(samples)]
+            jobs = {n: Job(prompt, numbers.getrandbits(31), "", work["tokens"]) for n, prompt in enumerate(rows)}
+            made = [Rollout(rows[n], *sample[:2]) for wave in engine.waves(jobs) for n, sample in engine.sample(wave)]
+            assert [len(rollout.reply) for rollout in made] == [work["tokens"]] * len(rows)
+            advantages = [a for _ in prompts for a in rewards.advantages([numbers.random() for _ in range(samples)])]
+            yield list(zip(made, advantages, strict=True))
+        marks.append(time.perf_counter())
+
+    Trainer(model, config, Path("out")).learn(batches())
+    return marks
+
+
+def stock(work: Work) -> list[float]:
+    from datasets import Dataset
+    from peft import LoraConfig
+    from transformers import AutoTokenizer, TrainerCallback
+    from trl import GRPOConfig, GRPOTrainer
+
+    marks, tokenizer = [], AutoTokenizer.from_pretrained(work["model"], padding_side="left")
+    prompts = [prompt for step in work["prompts"] for prompt in step]
+    assert all(tokenizer.encode(tokenizer.decode(prompt)) == prompt for prompt in prompts)
+
+    class Clock(TrainerCallback):
+        def on_train_begin(self, *_: Any, **__: Any) -> None:
+            marks.append(time.perf_counter())
+
+        on_step_end = on_train_begin
+
+    def reward(completion_ids: list[list[int]], **_: Any) -> list[float]:
+        assert {len(reply) for reply in completion_ids} == {work["tokens"]}
+        return [random.random() for _ in completion_ids]
+
+    args = GRPOConfig(
+        "out",
+        use_cpu=True,
+        bf16=work["dtype"] == "bfloat16",
+        model_init_kwargs={"dtype": work["dtype"]},
+        gradient_checkpointing=False,
+        optim="adamw_torch_fused",
+        learning_rate=1e-5,
+        num_generations=work["samples"],
+        per_device_train_batch_size=work["micro_batch"],
+        gradient_accumulation_steps=len(work["prompts"][0]) * work["samples"] // work["micro_batch"],
+        max_completion_length=work["tokens"],
+        generation_kwargs={"min_new_tokens": work["tokens"]},
+        max_steps=len(work["prompts"]),
+        shuffle_dataset=False,
+        save_strategy="no",
+        report_to="none",
+    )
+    data = Dataset.from_dict({"prompt": list(map(tokenizer.decode, prompts))})
+    lora = LoraConfig(r=16, lora_alpha=32, target_modules="all-linear")
+    GRPOTrainer(
+        work["model"], reward, args, data, processing_class=tokenizer, peft_config=lora, callbacks=[Clock()]
+    ).train()
+    return marks
+
+
+if __name__ == "__main__":
+    marks = {"ours": ours, "stock": stock}[sys.argv[1]](json.loads(Path(sys.argv[2]).read_text()))
+    seconds = [after - before for before, after in zip(marks, marks[1:], strict=False)]
+    print(json.dumps({"seconds": seconds, "gib": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20}))

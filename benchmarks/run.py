@@ -1,0 +1,30 @@
+"""Runs the benchmarks named on the command line, or all of them. The last line holds the ratios against the peers."""
+
+import contextlib
+import json
+import sys
+import tempfile
+from collections.abc import Callable
+
+import scale
+import searches
+import steps
+
+COMPARISONS: dict[str, Callable[[], float]] = {
+    "step": steps.step,
+    "step_long": steps.step_long,
+    "score": searches.score,
+    "search": searches.search,
+    "search_10k": searches.search_10k,
+}
+OTHERS: dict[str, Callable[[], object]] = {"bf16": lambda: steps.step("bfloat16"), "growth": steps.growth}
+OTHERS |= {function.__name__: function for function in (scale.million, scale.commands, scale.cache, scale.stragglers)}
+
+if __name__ == "__main__":
+    everything, results = COMPARISONS | OTHERS, {}
+    if unknown := set(sys.argv[1:]) - everything.keys():
+        sys.exit(f"There is no benchmark {', '.join(unknown)}. Known: {', '.join(everything)}.")
+    for name in sys.argv[1:] or everything:
+        with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+            results[name] = everything[name]()
+    print(json.dumps({name: results[name] for name in COMPARISONS if name in results}))

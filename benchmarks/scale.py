@@ -1,0 +1,133 @@
+"""What has no peer: a run of a million attempts, the quick commands, the cache task, and slow candidates."""
+
+import os
+import shutil
+import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from random import Random
+
+from common import OURS, output_of, result_of, spread
+from searches import EDIT, SEED, instant_server
+
+from upslope.buffers.records import Attempt, Key, Prompt, Seconds
+from upslope.envs.judge import Judge
+from upslope.envs.outcome import Outcome, Status
+from upslope.envs.task import load_tasks
+from upslope.rl.launch import open_search
+
+STEP = 512  # Attempts, as in ThetaEvolve.
+LRU = """from collections import OrderedDict
+order = OrderedDict()
+def evict(cache_snapshot, obj): return next(iter(order))
+def update_after_hit(cache_snapshot, obj): order.move_to_end(obj.key)
+def update_after_insert(cache_snapshot, obj): order[obj.key] = None
+def update_after_evict(cache_snapshot, obj, evicted_obj): del order[evicted_obj.key]
+"""
+
+
+def million() -> None:
+    """Draws, stores and closes as a step does, with made-up outcomes in place of a model and a verifier."""
+    random = Random(0)
+    with instant_server() as server:
+        settings = {"task": ["circle-packing"], "endpoint": server.url, "model": "instant", "out": "million"}
+        with open_search(settings | {"sampler": "islands", "parents": 32, "samples": 16}, learns=False) as search:
+            db, seconds = search.db, []
+            for step in range(1, 10**6 // STEP + 2):
+                start, children = time.perf_counter(), []
+                for n in range(STEP):
+                    parent, source = search.population.draw("circle-packing", random), f"{SEED}# {step} {n}\n"
+                    fields = {"reply": EDIT, "source": source, "fingerprint": random.randbytes(16)}
+                    children.append(Attempt(Key(step, *divmod(n, 16)).id, parent.task, "reply", parent.id, **fields))
+                db.add(children, {child.id: Prompt(SEED) for child in children[::16]})
+                db.mark_duplicates(children)
+                for child in children:
+                    child.fitness = score = random.random() + step / 2000
+                    db.finish(child, Outcome(Status.OK, score), score)
+                search.close(step, children, children, Seconds())
+                seconds.append((time.perf_counter() - start) / STEP)
+        print(
+            f"store and draw, at 10,000 attempts: {spread(seconds[15:25], 'ms')}; at a million: {spread(seconds[-10:], 'ms')}"
+        )
+        _command("status at a million", "status", "million")
+        times, memory = zip(
+            *(_measured("search", "--out", "million", "--steps", step + n) for n in (1, 2, 3)), strict=True
+        )
+        print(f"continuing at a million, with one step of {STEP}: {spread(times)}, {max(memory):.0f} MiB", flush=True)
+    shutil.rmtree("million")
+
+
+def commands() -> None:
+    Path("solution.json").write_text("[1, 2, 3]")
+    for command in ("--help", "train --help", "tasks", "verify autocorr-1 solution.json", "score circle-packing"):
+        _command(command, *command.split())
+
+
+def cache() -> None:
+    """A constant-time LRU through the sandbox. The baselines are worked out on a first pass, which is shown apart."""
+    random = Random(0)
+    keys = [random.randrange(48_970) if random.random() < 0.85 else n % 300 for n in range(120_000)]
+    Path("trace.txt").write_text("\n".join(map(str, keys)))
+    cases = {
+        "30 traces": ({"traces": 30, "requests": 10_000}, []),
+        "one trace at capacity 4,897": ({"capacity": 4897}, ["trace.txt"]),
+    }
+    for name, (params, data) in cases.items():
+        with Judge(load_tasks(["cache"], params, data)[0], workers=1) as judge:
+            outcomes = [judge.score(LRU, "all" if data else "train") for _ in range(4)]
+        first, *rates = [sum(each["requests"] for each in o.instances or []) / o.seconds for o in outcomes]
+        print(f"cache, {name}: {spread(rates, '/s')}; with the baselines, {first:,.0f} /s", flush=True)
+
+
+def stragglers() -> None:
+    """A server that takes 60 s for a step's replies, and one candidate in eight that takes 60 s. All of it sleeps."""
+    Path("slow").mkdir()
+    Path("slow/task.toml").write_text('extends = "circle-packing"\n[limits]\nseconds = 90')
+    Path("slow/seed.py").write_text(
+        SEED + "\ndef wait(r):\n    __import__('time').sleep(60 * (r > 0.07125))\n    return r\n"
+    )
+
+    def measure(name: str, at_once: int, *options: str) -> str:
+        with instant_server(delay=60 * at_once / 32, edit=EDIT.replace("{!r}", "wait({!r})")) as server:
+            options += (
+                "--model",
+                "instant",
+                "--concurrency",
+                str(at_once),
+                "--workers",
+                "12",
+                "--steps",
+                "5",
+                "--out",
+                name,
+            )
+            seconds = result_of(
+                OURS / "upslope", "search", "--task", "slow", "--endpoint", server.url, *options, "--json"
+            )["seconds"]
+        total = sum(seconds.values())
+        return f"stragglers, {name}: the model is idle for {1 - seconds['generate'] / total:.0%} of {total:.0f} s"
+
+    arms = [("scored after the last reply", 32), ("scored as replies arrive", 4), ("and a step ahead", 4, "--ahead")]
+    with ThreadPoolExecutor(len(arms)) as pool:
+        print(*pool.map(lambda arm: measure(*arm), arms), sep="\n", flush=True)
+
+
+def _command(name: str, *words: object) -> None:
+    output_of(OURS / "upslope", *words)
+    times, memory = zip(*(_measured(*words) for _ in range(5)), strict=True)
+    print(f"{name}: {spread(times)}, {max(memory):.0f} MiB", flush=True)
+
+
+def _measured(*words: object) -> tuple[float, float]:
+    """A command's wall time and peak memory."""
+    import psutil
+
+    start, peak = time.perf_counter(), 0
+    with subprocess.Popen([OURS / "upslope", *map(str, words)], stdout=subprocess.DEVNULL) as process:
+        watched = psutil.Process(process.pid)
+        while not os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+            peak = max(peak, watched.memory_info().rss)
+            time.sleep(0.005)
+    assert process.returncode == 0
+    return time.perf_counter() - start, peak / 2**20

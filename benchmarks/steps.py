@@ -1,0 +1,89 @@
+"""A whole step, generation and update, against the stock GRPOTrainer: same model, prompts, token counts and precision."""
+
+import json
+import os
+import statistics
+import time
+from pathlib import Path
+from random import Random
+from typing import Any
+
+from common import HERE, OURS, PEERS, ratio, result_of
+
+from upslope.buffers.records import Attempt
+from upslope.envs.task import load_tasks
+from upslope.rl import prompts
+from upslope.rl.defaults import LINE_TOKENS, MACHINE, SMALL_MODEL
+from upslope.rl.edits import line
+
+MODEL = MACHINE["cpu"]["model"]
+LONG_LAYERS = 6
+
+
+def step(dtype: str = "float32") -> float:
+    """The CPU default, on the prompts of a run's first steps on circles."""
+    from upslope.rl.chat import Chat
+
+    (task,), chat, random = load_tasks(["circle-packing"]), Chat(MODEL), Random(0)
+    parent = Attempt(0, task.id, "seed", source=task.seed)
+
+    def prompt() -> list[int]:
+        return chat.encode(prompts.build(task, parent, line.plan(task.seed, random), False, random, lambda _: True))
+
+    work = {"model": MODEL, "dtype": dtype, "samples": SMALL_MODEL["samples"], "tokens": LINE_TOKENS}
+    work["prompts"] = [[prompt() for _ in range(SMALL_MODEL["parents"])] for _ in range(4)]
+    return _compare("step" if dtype == "float32" else "step in bf16", work, micro_batches=[4, 12])
+
+
+def step_long() -> float:
+    """A prompt of 2,000 tokens and 16 replies of 256, on the same model cut to its first layers."""
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    folder, tokenizer = Path("short-model").resolve(), AutoTokenizer.from_pretrained(MODEL)
+    AutoModelForCausalLM.from_pretrained(MODEL, num_hidden_layers=LONG_LAYERS).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    words = [
+        tokenizer.encode(f" {word}")[0]
+        for word in ["the", "sum", "of", "each", "circle", "in", "square", "is", "large"]
+    ]
+    work = {"model": str(folder), "dtype": "float32", "samples": 16, "tokens": 256}
+    work["prompts"] = [[Random(n).choices(words, k=2000)] for n in range(3)]
+    return _compare("step_long", work, micro_batches=[1])
+
+
+def growth() -> None:
+    """Attention over a shared prompt, forward and backward, for growing groups of 8,000-token replies."""
+    import torch
+    from torch.profiler import ProfilerActivity, profile
+
+    from upslope.rl.sharing import Tree
+
+    for replies in (2, 4, 8, 16):
+        tree = Tree([[0] * 2000 + [n + 1] * 8000 for n in range(replies)], torch.device("cpu"))
+        query, key, value = (torch.randn(1, 1, tree.tokens.shape[1], 64, requires_grad=True) for _ in range(3))
+        with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as trace:
+            start = time.perf_counter()
+            tree.attend(0, query, key, value, 0.125).sum().backward()
+            seconds = time.perf_counter() - start
+        held = peak = 0
+        for event in sorted(trace.profiler.kineto_results.events(), key=lambda event: event.start_ns()):
+            peak = max(peak, held := held + (event.nbytes() if event.name() == "[memory]" else 0))
+        print(
+            f"attention, {replies} replies of 8,000 tokens, one head: {seconds:.2f} s, {peak / 2**20:.0f} MiB",
+            flush=True,
+        )
+
+
+def _compare(name: str, work: dict[str, Any], micro_batches: list[int]) -> float:
+    """The first step warms up, and is left out. The peer gets the best of several micro-batch sizes."""
+
+    def run(python: Path, which: str, **more: int) -> dict[str, Any]:
+        Path("work.json").write_text(json.dumps(work | more))
+        quiet = os.environ | {"HF_HUB_DISABLE_TELEMETRY": "1"}
+        return result_of(python / "python", HERE / "one_trainer.py", which, "work.json", env=quiet)
+
+    ours = run(OURS, "ours")
+    peers = {size: run(PEERS, "stock", micro_batch=size) for size in micro_batches}
+    size = min(peers, key=lambda size: statistics.median(peers[size]["seconds"][1:]))
+    note = f"Peak memory {ours['gib']:.1f} against {peers[size]['gib']:.1f} GiB; the peer's micro-batch is {size}."
+    return ratio(name, ours["seconds"][1:], peers[size]["seconds"][1:], note=note)

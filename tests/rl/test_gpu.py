@@ -1,0 +1,71 @@
+"""What only a GPU can show. `make test-gpu` runs these and prints their times; it downloads the default model."""
+
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+import torch
+from helpers import BIN, ROOT, as_json, free_port, judge_of, make_task, training, upslope
+
+from upslope.rl import sharing
+
+pytestmark = pytest.mark.gpu
+
+
+@pytest.fixture(autouse=True)
+def with_a_gpu():
+    assert torch.cuda.is_available(), "PyTorch finds no GPU."
+
+
+def launch(*options, processes=1):
+    ranks = ["--multi_gpu", "--main_process_port", free_port()] if processes > 1 else []
+    command = [BIN / "accelerate", "launch", *ranks, "--num_processes", processes, ROOT / "scripts/train.py", *options]
+    subprocess.run(list(map(str, [*command, "--out", "run"])), check=True)
+    print(upslope("status", "run").stdout)
+    return training("run")
+
+
+def test_the_default_trains_with_a_colocated_vllm():
+    print(upslope("train", "--task", "circle-packing", "--dry-run").stdout)
+    figures = launch("--task", "circle-packing", "--steps", 2, "--timeout", 5, "--reply-tokens", 1024)
+    assert "generator: vllm" in Path("run/config.yaml").read_text()
+    assert max(each["gap"] for each in figures) < 0.05 and as_json("status", "run")["statuses"].get("ok")
+
+
+@pytest.mark.parametrize("generator", ["vllm", "transformers"])
+def test_the_sampler_follows_large_updates_on_every_gpu(tiny, guess, generator):
+    options = ["--task", guess, "--model", tiny, "--generator", generator, "--learning-rate", 0.01, "--steps", 6]
+    figures = launch(*options, "--vllm", "enforce-eager=true", processes=torch.cuda.device_count())
+    assert max(each["gap"] for each in figures) < 0.05 and figures[0]["processes"] == torch.cuda.device_count()
+
+
+def test_shared_attention_is_fused_exact_and_linear_in_the_group():
+    peaks = {}
+    for replies in (4, 16):
+        tree = sharing.Tree([[0] * 2000 + [n + 1] * 8000 for n in range(replies)], torch.device("cuda"))
+        torch.cuda.reset_peak_memory_stats()
+        shape, options = (
+            (1, 8, tree.tokens.shape[1], 128),
+            {"device": "cuda", "dtype": torch.bfloat16, "requires_grad": True},
+        )
+        query, key, value = (torch.randn(shape, **options) for _ in range(3))
+        start = time.perf_counter()
+        (output := tree.attend(0, query, key, value, 128**-0.5)).sum().backward()
+        torch.cuda.synchronize()
+        peaks[replies] = torch.cuda.max_memory_allocated()
+        print(f"{replies} replies: {time.perf_counter() - start:.2f} s, {peaks[replies] / 2**30:.1f} GiB")
+    path = tree.paths[3]
+    alone = torch.nn.functional.scaled_dot_product_attention(
+        *(x[:, :, path] for x in (query, key, value)), is_causal=True
+    )
+    assert torch.allclose(output[:, path], alone.transpose(1, 2), atol=0.03) and peaks[16] < 4.5 * peaks[4]
+
+
+def test_a_task_can_grant_the_gpu_and_no_other_sees_it(tmp_path):
+    source = "import torch\ndef guess(): return torch.ones(2, device='cuda').mean().item()"
+    for granted, status in (("true", "ok"), ("false", "error")):
+        with judge_of(
+            make_task(tmp_path / granted, toml=f"[grants]\ngpu = {granted}\n[limits]\nmemory_mb = 16384")
+        ) as judge:
+            assert (outcome := judge.score(source)).status == status, outcome.feedback
