@@ -6,6 +6,7 @@ import resource
 import sys
 import time
 from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -90,5 +91,5 @@ def stock(work: Work) -> list[float]:
 
 if __name__ == "__main__":
     marks = {"ours": ours, "stock": stock}[sys.argv[1]](json.loads(Path(sys.argv[2]).read_text()))
-    seconds = [after - before for before, after in zip(marks, marks[1:], strict=False)]
+    seconds = [after - before for before, after in pairwise(marks)]
     print(json.dumps({"seconds": seconds, "gib": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20}))

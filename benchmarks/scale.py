@@ -47,9 +47,8 @@ def million() -> None:
                     db.finish(child, Outcome(Status.OK, score), score)
                 search.close(step, children, children, Seconds())
                 seconds.append((time.perf_counter() - start) / STEP)
-        print(
-            f"store and draw, at 10,000 attempts: {spread(seconds[15:25], 'ms')}; at a million: {spread(seconds[-10:], 'ms')}"
-        )
+        for size, times in (("10,000", seconds[15:25]), ("a million", seconds[-10:])):
+            print(f"store and draw, at {size} attempts: {spread(times, 'ms')}")
         _command("status at a million", "status", "million")
         times, memory = zip(
             *(_measured("search", "--out", "million", "--steps", step + n) for n in (1, 2, 3)), strict=True

@@ -19,7 +19,7 @@ from upslope.envs.task import load_tasks
 
 EVALUATOR = Path(os.environ.get("OPENEVOLVE_EVALUATOR") or HERE / "peer_evaluator.py").resolve()
 PEER_ENVIRONMENT = os.environ | {"OPENAI_API_KEY": "none", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-# One program with both tools' entry points. An edit adds a branch that changes the score and keeps the length in bounds.
+# One program with both tools' entry points. An edit puts a new `return` above the others.
 SEED = """import numpy as np
 
 
@@ -133,9 +133,15 @@ def _prepare() -> None:
     Path("task").mkdir(exist_ok=True)
     Path("task/task.toml").write_text('extends = "circle-packing"')
     Path("task/seed.py").write_text(SEED)
+    _configure_peer("http://127.0.0.1/unused")
+
+
+def _configure_peer(url: str) -> None:
+    """The address goes into the file: given models there, OpenEvolve ignores `--api-base` and calls OpenAI."""
     database = {"population_size": 10_000, "archive_size": 1000, "num_islands": 10}
     evaluator = {"parallel_evaluations": usable_cores(), "cascade_evaluation": False}  # A cascade runs each twice.
-    settings = {"checkpoint_interval": 10**6, "log_level": "WARNING", "llm": {"models": [{"name": "instant"}]}}
+    model = {"api_base": url, "retries": 0, "models": [{"name": "instant", "api_base": url}]}
+    settings = {"checkpoint_interval": 10**6, "log_level": "WARNING", "llm": model}
     Path("peer.yaml").write_text(json.dumps(settings | {"database": database, "evaluator": evaluator}))
 
 
@@ -151,16 +157,8 @@ def _ours(out: str, first: int, last: int) -> float:
 
 def _peer(candidates: int, *options: str) -> float:
     with instant_server(start=10**6) as server:
-        options += (
-            "--config",
-            "peer.yaml",
-            "--api-base",
-            server.url,
-            "--iterations",
-            str(candidates),
-            "--output",
-            "peer",
-        )
+        _configure_peer(server.url)
+        options += ("--config", "peer.yaml", "--iterations", str(candidates), "--output", "peer")
         output_of(PEERS / "openevolve-run", "task/seed.py", EVALUATOR, *options, env=PEER_ENVIRONMENT)
     assert len(server.arrivals) == candidates
     assert json.loads(Path("peer/best/best_program_info.json").read_text())["metrics"]["combined_score"] > 0.11

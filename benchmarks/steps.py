@@ -1,4 +1,4 @@
-"""A whole step, generation and update, against the stock GRPOTrainer: same model, prompts, token counts and precision."""
+"""Generation and update against the stock GRPOTrainer: the same model, prompts, token counts and precision."""
 
 import json
 import os

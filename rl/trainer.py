@@ -158,7 +158,7 @@ class Trainer(GRPOTrainer):
         logged.clear()
 
     def _own_parts(self, batch: Batch) -> list[Batch]:
-        """This rank's stretch of the batch, in passes. It may be one empty pass, as every rank must bring a gradient."""
+        """This rank's stretch of the batch, in passes. One pass may be empty: every rank must bring a gradient."""
         # A row without advantage has no gradient, but it still counts in the loss's averages.
         rows = [(rollout, advantage) for rollout, advantage in batch if advantage or self.beta] or batch[:1]
         rank, ranks = self.accelerator.process_index, self.accelerator.num_processes
