@@ -25,7 +25,7 @@ from upslope.envs import files
 from upslope.envs.errors import MachineError, UserError, suggest
 from upslope.envs.instances import Instances
 from upslope.envs.outcome import Outcome, Split, Status
-from upslope.envs.sandbox.program import Candidate, CandidateFailed, Program, Sandbox
+from upslope.envs.sandbox.program import Candidate, CandidateFailed, Program, Sandboxes
 from upslope.envs.sandbox.protocol import RANDOM_SEED
 from upslope.envs.task import Limits, Task
 
@@ -34,8 +34,8 @@ FEEDBACK_CHARS = 4000
 
 
 class Verifier:
-    def __init__(self, task: Task, sandbox: Sandbox) -> None:
-        self.task, self.sandbox = task, sandbox
+    def __init__(self, task: Task, sandboxes: Sandboxes) -> None:
+        self.task, self.sandboxes = task, sandboxes
         path = Path(task.verifier)
         try:
             self.module = _import(path)
@@ -77,7 +77,7 @@ class Verifier:
             driver = Program(candidate, "driver", self.driver) if self.driver else None
             return self._call(self.module.evaluate, program, instances=instances, seed=seed, driver=driver)
 
-        with self.sandbox.start(limits) as candidate:
+        with self.sandboxes.suiting(source).start(limits) as candidate:
             outcome = self._judge(evaluate, seed, limits)
         return candidate, candidate.failure or outcome
 

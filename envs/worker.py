@@ -13,7 +13,7 @@ from typing import Any
 from upslope.envs import files
 from upslope.envs.errors import MachineError, UserError
 from upslope.envs.sandbox.channel import Channel, channel_to_parent
-from upslope.envs.sandbox.program import Sandbox
+from upslope.envs.sandbox.program import Sandboxes
 from upslope.envs.verifier import Verifier
 
 
@@ -54,7 +54,7 @@ def main() -> None:
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     parent = channel_to_parent()
     task, policy = pickle.loads(parent.receive())
-    sandbox, used = Sandbox(policy), FilesUsed(Path(task.verifier).parent)
+    sandbox, used = Sandboxes(policy), FilesUsed(Path(task.verifier).parent)
     requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(parent, requests, sandbox), daemon=True).start()
     verifier = None
@@ -71,7 +71,7 @@ def main() -> None:
             parent.send(pickle.dumps(answer))
 
 
-def _listen(parent: Channel, requests: queue.SimpleQueue[bytes], sandbox: Sandbox) -> None:
+def _listen(parent: Channel, requests: queue.SimpleQueue[bytes], sandbox: Sandboxes) -> None:
     """Read in a thread, so that the parent's end is noticed in the middle of a job too."""
     with suppress(EOFError):
         while True:

@@ -44,6 +44,14 @@ def deny_imports(packages: list[str]) -> None:
             del sys.modules[name]
 
 
+def warm_up() -> None:
+    """Take the paths that every candidate takes. What Python sets up on first use would cost each fork page faults."""
+    for _ in range(10):
+        request = ("load", "program", "import numpy as np\ndef f(n): return np.array([[1.0, n]]) * np.ones(2)", None)
+        _encode(_perform(*pickle.loads(pickle.dumps(request))), 1 << 20)
+        _encode(_perform("call", "program", "f", (1,), {}), 1 << 20)
+
+
 def serve(channel: Channel, limit: int) -> None:
     pid = os.getpid()
     channel.send(b"confined")

@@ -155,3 +155,20 @@ class Sandbox:
             with suppress(OSError):
                 self.warden.socket.shutdown(socket.SHUT_RDWR)
             self.process.wait()
+
+
+class Sandboxes:
+    """One with scipy loaded, which saves half a second a program, and one without, which is quicker to fork."""
+
+    def __init__(self, policy: Policy) -> None:
+        grants, replace = policy.grants, msgspec.structs.replace
+        scipy = [] if "scipy" in grants.deny_imports else ["scipy.optimize"]
+        self.light = Sandbox(policy)
+        self.heavy = Sandbox(replace(policy, grants=replace(grants, preload=scipy + grants.preload)))
+
+    def suiting(self, source: str) -> Sandbox:
+        return self.heavy if "scipy" in source else self.light
+
+    def close(self) -> None:
+        self.light.close()
+        self.heavy.close()

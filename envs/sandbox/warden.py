@@ -71,11 +71,12 @@ def main() -> None:
 def _prepare(policy: Policy, scratch: Path) -> Callable[[], None]:
     """Import what every fork will then have for free, and return the way into confinement."""
     denied = policy.grants.deny_imports
-    for name in [*([] if "scipy" in denied else ["scipy.optimize"]), *policy.grants.preload]:
+    for name in ["numpy.random", *policy.grants.preload]:
         try:
             importlib.import_module(name)
         except ImportError as error:
             raise UserError(f"The task preloads {name}, which cannot be imported: {error}.") from None
+    candidate.warm_up()
     if policy.mode == "limits":
         return lambda: None
     if sys.platform != "linux":

@@ -1,14 +1,18 @@
 """Cache policies with MetaMuse's interface. The true cache is here, and the policy only names victims."""
 
+import pickle
 import statistics
+import subprocess
+import sys
 from collections.abc import Generator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import policies
 import trace_files
 import traces
-from policies import BASELINES
 from traces import Trace
 
 USUAL_REQUESTS = 50_000
@@ -47,6 +51,7 @@ def workload(instances: list[Trace]) -> float:
 
 
 def evaluate(program: Any, driver: Any, instances: list[Trace]) -> dict[str, Any]:
+    begin_baselines(instances)
     driver.start([trace.capacity for trace in instances])
     misses, serve = [0] * len(instances), driver.serve
     replays = [replay(number, trace, misses) for number, trace in enumerate(instances)]
@@ -84,24 +89,38 @@ def replay(number: int, trace: Trace, misses: list[int]) -> Generator[Batch | No
     yield None
 
 
-def baseline_misses(trace: Trace) -> dict[str, int]:
-    if not trace.baselines:
-        sizes = np.ones(trace.keys.max() + 1, np.int64) if trace.sizes is None else trace.sizes
-        fitting = trace.keys[sizes[trace.keys] <= trace.capacity]
-        too_large = len(trace.keys) - len(fitting)
-        trace.baselines = {
-            name: too_large + count(fitting.data, sizes.data, trace.capacity) for name, count in BASELINES.items()
+def begin_baselines(instances: list[Trace]) -> None:
+    """They take longer than a simple policy's replay, so they are worked out once, in a process of their own."""
+
+    def count(new: list[Trace]) -> dict[int, dict[str, int]]:
+        sizes = [np.ones(trace.footprint, np.int64) if trace.sizes is None else trace.sizes for trace in new]
+        fitting = [trace.keys[size[trace.keys] <= trace.capacity] for trace, size in zip(new, sizes, strict=True)]
+        work = [(keys.tobytes(), size.tobytes(), t.capacity) for t, keys, size in zip(new, fitting, sizes, strict=True)]
+        done = subprocess.run(
+            [sys.executable, "-I", policies.__file__], input=pickle.dumps(work), stdout=subprocess.PIPE
+        )
+        if done.returncode:
+            raise OSError(f"the baselines' process ended with status {done.returncode}")
+        return {
+            id(trace): {name: missed + len(trace.keys) - len(keys) for name, missed in misses.items()}
+            for trace, keys, misses in zip(new, fitting, pickle.loads(done.stdout), strict=True)
         }
-    return trace.baselines
+
+    if new := [trace for trace in instances if not trace.baselines]:
+        counting = ThreadPoolExecutor(1).submit(count, new)
+        for trace in new:
+            trace.baselines = counting
 
 
 def summary(instances: list[Trace], misses: list[int], seconds: float) -> dict[str, Any]:
     results: list[dict[str, Any]] = [
         {"name": trace.name, "requests": len(trace.keys), "capacity": trace.capacity, "misses": missed}
-        | {"miss_ratio": missed / len(trace.keys), "baselines": baseline_misses(trace)}
+        | {"miss_ratio": missed / len(trace.keys), "baselines": trace.baselines.result()[id(trace)]}
         for trace, missed in zip(instances, misses, strict=True)
     ]
-    baselines = {name: statistics.fmean(r["baselines"][name] / r["requests"] for r in results) for name in BASELINES}
+    baselines = {
+        name: statistics.fmean(r["baselines"][name] / r["requests"] for r in results) for name in policies.BASELINES
+    }
     reductions = [1 - result["misses"] / result["baselines"]["FIFO"] for result in results]
     metrics = {
         "baselines": baselines,

@@ -1,5 +1,7 @@
 """The baselines. Each counts the misses of one well-known policy, on requests for objects that fit the cache."""
 
+import pickle
+import sys
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from heapq import heapify, heappop, heappush
@@ -102,11 +104,12 @@ def sieve(keys: Keys, sizes: Sizes, capacity: int) -> int:
 
 def slru(keys: Keys, sizes: Sizes, capacity: int) -> int:
     segments, room, misses = [Queue(sizes) for _ in range(4)], max(1, capacity // 4), 0
+    a, b, c, d = segments
     for key in keys:
-        level = next((level for level, segment in enumerate(segments) if key in segment), None)
+        level = 0 if key in a else 1 if key in b else 2 if key in c else 3 if key in d else None
         if level is None:
             misses += 1
-            while sum(segment.used for segment in segments) + sizes[key] > capacity:
+            while a.used + b.used + c.used + d.used + sizes[key] > capacity:
                 next(filter(None, segments)).take()
             next((segment for segment in segments if segment.used + sizes[key] <= room), segments[0]).push(key)
             continue
@@ -210,3 +213,12 @@ def tinylfu(keys: Keys, sizes: Sizes, capacity: int) -> int:
 
 BASELINES = {"FIFO": fifo, "LRU": lru, "LFU": lfu, "Clock": clock, "SLRU": slru, "ARC": arc, "SIEVE": sieve}
 BASELINES |= {"S3-FIFO": s3fifo, "TinyLFU": tinylfu, "Belady": belady}
+
+
+def all_misses(keys: bytes, sizes: bytes, capacity: int) -> dict[str, int]:
+    requests, by_key = memoryview(keys).cast("i"), memoryview(sizes).cast("q")
+    return {name: count(requests, by_key, capacity) for name, count in BASELINES.items()}
+
+
+if __name__ == "__main__":  # The verifier runs this file beside the first replay, on another core.
+    pickle.dump([all_misses(*trace) for trace in pickle.load(sys.stdin.buffer)], sys.stdout.buffer)

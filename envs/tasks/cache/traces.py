@@ -1,7 +1,8 @@
 """Traces: generated, cut in two by time, or sampled by key."""
 
 import zlib
-from dataclasses import dataclass, field
+from concurrent.futures import Future
+from dataclasses import dataclass
 from fractions import Fraction
 
 import numpy as np
@@ -16,7 +17,7 @@ class Trace:
     keys: np.ndarray  # From 0 to the number of distinct keys, in an order that means nothing.
     sizes: np.ndarray | None  # By key.
     capacity: int
-    baselines: dict[str, int] = field(default_factory=dict)  # Their misses, filled in on first use.
+    baselines: Future[dict[int, dict[str, int]]] | None = None  # Their misses, by `id` of the trace.
 
     @property
     def footprint(self) -> int:
