@@ -8,7 +8,7 @@ EXTRAS ?= $(shell nvidia-smi -L 2>/dev/null | grep -q GPU && echo dev,vllm || ec
 FILES := $(shell find scripts rl buffers envs -type f -not -path '*/__pycache__/*' | sort | cksum | cut -d' ' -f1)
 INSTALLED := .venv/installed-$(EXTRAS)-$(FILES)
 
-.PHONY: run test test-vllm test-gpu bench lint install
+.PHONY: run test test-vllm test-gpu bench lint install install-vllm
 
 run: install
 	$(BIN)/accelerate launch scripts/train.py --task circle-packing $(ARGS)
@@ -16,7 +16,7 @@ run: install
 test: install
 	$(BIN)/pytest $(ARGS)
 
-test-vllm: .venv-vllm/installed-$(FILES)
+test-vllm: install-vllm
 	.venv-vllm/bin/pytest -m vllm $(ARGS)
 
 test-gpu: install
@@ -31,6 +31,8 @@ lint: install
 	cd .venv && bin/mypy --config-file ../pyproject.toml -p upslope
 
 install: $(INSTALLED)
+
+install-vllm: .venv-vllm/installed-$(FILES)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	@echo "Installing into .venv"

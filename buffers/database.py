@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import astuple, replace
 
 from upslope.buffers import schema
-from upslope.buffers.records import Attempt, Details, Key, Prompt, Rollout, Seconds
+from upslope.buffers.records import LAST_STEP, Attempt, Details, Key, Prompt, Rollout, Seconds
 from upslope.envs import files
 from upslope.envs.outcome import Outcome, Split, Status
 
@@ -147,13 +147,13 @@ class Database:
     def waiting(self, step: int) -> list[Attempt]:
         return self._attempts("id BETWEEN ? AND ? AND +status IS NULL ORDER BY id", *_ids_of(step))
 
-    def top(self, task: str, count: int, confirmed: bool = False) -> list[Attempt]:
+    def top(self, task: str, count: int, confirmed: bool = False, through_step: int = LAST_STEP) -> list[Attempt]:
         """The best valid programs. Of equals, the older comes first."""
-        where = "task = ? AND fitness IS NOT NULL AND confirmed >= ? ORDER BY fitness DESC, id LIMIT ?"
-        return self._attempts(where, task, confirmed, count)
+        where = "task = ? AND fitness IS NOT NULL AND confirmed >= ? AND +id < ? ORDER BY fitness DESC, id LIMIT ?"
+        return self._attempts(where, task, confirmed, Key(through_step + 1).id, count)
 
-    def best(self, task: str, confirmed: bool = False) -> Attempt | None:
-        return next(iter(self.top(task, 1, confirmed)), None)
+    def best(self, task: str, confirmed: bool = False, through_step: int = LAST_STEP) -> Attempt | None:
+        return next(iter(self.top(task, 1, confirmed, through_step)), None)
 
     def assessments(self, id: int) -> dict[str, Outcome]:
         rows = self.sql.execute("SELECT split, value FROM assessments WHERE id = ?", (id,))

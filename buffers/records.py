@@ -6,6 +6,7 @@ import msgspec
 
 from upslope.envs.outcome import Status
 
+LAST_STEP = 10**10
 MAX_WIDTH = 10_000  # Groups in a step, and samples in a group.
 TRUNCATED = "Truncated: the reply was cut off at the token limit."  # The feedback of such a `no_edit`.
 

@@ -93,7 +93,8 @@ def _serve(references: list[Any], request: tuple[Any, ...]) -> Any:
     import ray
 
     try:
-        if references[0] not in _opened:
+        key = references[0], os.environ.get("CUDA_VISIBLE_DEVICES")  # Ray may give each request another GPU.
+        if key not in _opened:
             parcel: Parcel = ray.get(references[0])
             if parcel.version != version("upslope"):
                 raise UserError(
@@ -101,8 +102,8 @@ def _serve(references: list[Any], request: tuple[Any, ...]) -> Any:
                 )
             os.environ.update(parcel.variables)
             folder = tempfile.TemporaryDirectory(prefix="upslope-")
-            _opened[references[0]] = Judge(unpack(parcel, folder.name), parcel.sandbox, workers=1), folder
-        return _opened[references[0]][0].ask(*request)
+            _opened[key] = Judge(unpack(parcel, folder.name), parcel.sandbox, workers=1), folder
+        return _opened[key][0].ask(*request)
     except (UserError, MachineError) as error:
         return error
 

@@ -31,7 +31,8 @@ class Instances:
         if not self.exist:
             return []
         splits: list[Split] = ["train"] if self.search is not self.train else []
-        return splits + (["held-out"] if len(self.files) != 1 or self.held_out else [])
+        # Files are loaded now, so that a fault in one is found before the run and not after it.
+        return splits + (["held-out"] if not self.files or self.held_out else [])
 
     @cached_property
     def search(self) -> list[Any]:

@@ -29,6 +29,14 @@ def usable_cores() -> int:
     return max(1, int(loky.cpu_count()) // int(os.environ.get("LOCAL_WORLD_SIZE", "1")))
 
 
+def own_gpu() -> dict[str, str]:
+    """The variable that shows a child process this rank's GPU alone. Outside a launcher's ranks, nothing changes."""
+    if "LOCAL_RANK" not in os.environ:
+        return {}
+    rank, visible = int(os.environ["LOCAL_RANK"]), os.environ.get("CUDA_VISIBLE_DEVICES")
+    return {"CUDA_VISIBLE_DEVICES": str(rank) if visible is None else "".join(visible.split(",")[rank : rank + 1])}
+
+
 class Asker(Protocol):
     def ask(self, *request: Any) -> Any:
         """Have a verifier carry out a request: the name of one of its methods, and the arguments."""
@@ -70,7 +78,7 @@ class Worker:
             if self.closed:
                 raise EOFError
             if not self.running:
-                environment = os.environ | PLAIN_ENVIRONMENT
+                environment = os.environ | PLAIN_ENVIRONMENT | own_gpu()
                 environment.pop("PYTHONOPTIMIZE", None)  # Verifiers refuse answers with `assert`.
                 self.running = spawn("upslope.envs.worker", environment)
                 self.running[1].send(pickle.dumps((self.task, self.policy)))
@@ -102,7 +110,7 @@ class Judge:
             sandbox,
             task.spec.limits,
             task.spec.grants,
-            [str(path) for path in (package, *task.folders, *task.data, *hide)],
+            [os.path.abspath(str(path)) for path in (package, *task.folders, *task.data, *hide)],
         )
         count = workers or usable_cores()
         self.workers = [Worker(task, policy) for _ in range(min(count, task.spec.limits.workers or count))]

@@ -37,9 +37,10 @@ class Actor:
     def _gpu_share(self, learns: bool) -> float:
         """Worked out for the memory that is free now, which may not be what the run began with."""
         free, total = gpu_memory()
-        division = sizing.divide(describe(self.config.model or ""), self.config, learns, free + sizing.SPARE / 2)
-        sizing.settings_that_fit(division, self.config, {"context": self.config.context})
-        return division.engine / total
+        shape, config = describe(self.config.model or ""), self.config
+        lenient = sizing.divide(shape, config, learns, free + sizing.SPARE / 2)  # Free memory always wavers a little.
+        sizing.settings_that_fit(lenient, config, {"context": config.context})
+        return (sizing.divide(shape, config, learns, free).engine - sizing.CONTEXT) / total
 
     def _trainer(self, model: Model) -> "Trainer":
         from upslope.rl.trainer import Trainer

@@ -90,9 +90,9 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename={"f
     vllm_server: Annotated[str | None, about("sample with your own vLLM server; the URL ends in /v1")] = None
     vllm: Annotated[dict[str, Any], about("extra options of `vllm serve`, for the colocated vLLM")] = {}
     max_gap: Annotated[Positive, about("stop if sampler and trainer differ by more, in mean log-probability")] = 0.1
-    batch_tokens: Annotated[Count, about("tokens in one backward pass; lower it to save memory")] = 2048
+    batch_tokens: Annotated[Count, about("tokens in one backward pass; lower it to save memory")] = 8192
     cache_tokens: Annotated[Count, about("tokens held while sampling; lower it to save memory")] = 32768
-    recompute: Annotated[bool, about("recompute activations in the backward pass, to save memory")] = False
+    reserve_gib: Annotated[Amount, about("GPU memory left free for the programs of a task that grants the GPU")] = 0.0
     checkpoint_every: Annotated[Count, about("steps between checkpoints")] = 5
     keep_checkpoints: Annotated[Count, about("how many of the newest checkpoints are kept")] = 5
     concurrency: Annotated[Parallel, about("requests to an endpoint at a time")] = 16
@@ -105,9 +105,20 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename={"f
 
 LIMITS = ("steps", "minutes", "tokens", "target")
 # These say where and how fast a run goes, not what it does, so they may change when it is continued.
-ADJUSTABLE = {*LIMITS, "out", "endpoint", "device", "dtype", "batch_tokens", "cache_tokens", "recompute"}
+ADJUSTABLE = {*LIMITS, "out", "endpoint", "device", "dtype", "batch_tokens", "cache_tokens", "reserve_gib"}
 ADJUSTABLE |= {"checkpoint_every", "keep_checkpoints", "concurrency", "workers", "sandbox", "context"}
-ADJUSTABLE |= {"request", "request_seconds", "generator", "vllm_server", "vllm", "max_gap", "ray", "collective_seconds"}
+ADJUSTABLE |= {
+    "request",
+    "reply_tokens",
+    "thinking_tokens",
+    "request_seconds",
+    "generator",
+    "vllm_server",
+    "vllm",
+    "max_gap",
+    "ray",
+    "collective_seconds",
+}
 CHOICES = {"edit", "sampler", "reward", "loss", "device", "dtype", "generator", "sandbox"}
 
 

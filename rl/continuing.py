@@ -50,7 +50,7 @@ def settings(run: Run, given: Settings, learns: bool) -> Config:
     given = given | ({"model": model_name(given["model"])} if given.get("model") and not run.config.endpoint else {})
     if run.config.checkpoint and given.get("checkpoint") in (
         run.config.checkpoint,
-        str(Path(run.config.checkpoint).parents[1]),
+        str(Path(run.config.checkpoint).parent.parent),
     ):
         del given["checkpoint"]  # A run stood for its newest checkpoint at the time, which was copied.
     for name in sorted(given.keys() - ADJUSTABLE - TASK_SETTINGS):
@@ -60,8 +60,9 @@ def settings(run: Run, given: Settings, learns: bool) -> Config:
         stored |= dict.fromkeys(LIMITS)
     if given.keys() & {"generator", "vllm_server"}:
         stored |= {"vllm_server": None, "generator": "vllm"}
-    context = min(given.get("context", run.config.context), run.config.context)  # The model's own may have capped it.
-    return as_config(stored | given | {"context": context})
+    if "context" in given:  # The model's own length may have capped it.
+        given["context"] = min(given["context"], run.db.fact("longest_context", int))
+    return as_config(stored | {"ray": None} | given)  # A cluster's address seldom outlives its job.
 
 
 def check_ids(run: Run, ids: list[str]) -> None:

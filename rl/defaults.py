@@ -10,7 +10,7 @@ from upslope.rl.config import LIMITS, Config, Settings, as_config
 MACHINE: dict[str, Settings] = {
     "cpu": {"model": "HuggingFaceTB/SmolLM2-135M-Instruct"},
     # Strong at code for its size, and it answers without long reasoning. Two copies of it fit a 24 GB card.
-    "cuda": {"model": "Qwen/Qwen3-4B-Instruct-2507", "dtype": "bfloat16", "recompute": True, "checkpoint_every": 1},
+    "cuda": {"model": "Qwen/Qwen3-4B-Instruct-2507", "dtype": "bfloat16", "checkpoint_every": 1},
 }
 SMALL_PARAMETERS = 10**9  # Below this a model cannot write a diff that applies, use a score, or choose a number.
 SMALL_MODEL: Settings = {

@@ -19,7 +19,7 @@ def plan(given: Settings, learns: bool) -> dict[str, Any]:
         with Run.open(folder) as run:
             config = continuing.settings(run, given, learns)
     else:
-        config = defaults.complete(starting.inheritance(given) | given, learns)
+        config = defaults.complete(starting.with_inheritance(given), learns)
     with ExitStack() as stack:
         judges = launch.open_judges(config, folder, stack)
         starting.check_settings(config, [judge.task for judge in judges.values()], learns)

@@ -7,8 +7,9 @@ from typing import Any
 import msgspec
 
 from upslope.envs import files
+from upslope.envs.judge import Judge
 from upslope.envs.task import Task, load_tasks
-from upslope.rl import checkpoints, continuing, loop
+from upslope.rl import checkpoints, continuing, loop, starting
 from upslope.rl.config import Settings, as_config, as_settings
 from upslope.rl.run import Run, exists
 
@@ -20,8 +21,8 @@ def evaluate(name: str, given: Settings, seeds: int, steps: int, report: loop.Re
     adapter = checkpoints.locate(name)
     settings: Settings = {"model": checkpoints.settings_of(adapter)["model"]}
     trained_on = None
-    if exists(adapter.parents[1]):
-        with Run.open(adapter.parents[1]) as run:
+    if exists(adapter.parent.parent):
+        with Run.open(adapter.parent.parent) as run:
             settings |= {key: value for key, value in as_settings(run.config).items() if key in INHERITED.split()}
             trained_on = [task.id for task in run.tasks]
     if given.get("edit", settings.get("edit")) != settings.get("edit"):
@@ -31,9 +32,13 @@ def evaluate(name: str, given: Settings, seeds: int, steps: int, report: loop.Re
     results = {}
     for task in load_tasks(config.task, config.param, config.data, config.timeout):
         own = settings | {"task": [task.name], "param": task.spec.params, "steps": steps}
+        with Judge(task, config.sandbox, workers=1) as judge:
+            starting.score_seeds(judge)
+            fingerprint = continuing.identify(task, judge.verifier_files())
         arms = {"base": own, "checkpoint": own | {"checkpoint": str(adapter)}}
         results[task.id] = {"direction": task.spec.direction} | {
-            arm: _arm(arm, task, arms[arm], range(config.seed, config.seed + seeds), out, report) for arm in arms
+            arm: _arm(arm, task, fingerprint, arms[arm], range(config.seed, config.seed + seeds), out, report)
+            for arm in arms
         }
     return {
         "checkpoint": str(adapter),
@@ -44,12 +49,13 @@ def evaluate(name: str, given: Settings, seeds: int, steps: int, report: loop.Re
     }
 
 
-def _arm(arm: str, task: Task, settings: Settings, seeds: range, out: Path, report: loop.Report) -> dict[str, Any]:
+def _arm(
+    arm: str, task: Task, fingerprint: Any, settings: Settings, seeds: range, out: Path, report: loop.Report
+) -> dict[str, Any]:
     """Each search is an ordinary run, in a folder named after all that decides it, so none is ever done twice."""
     weights = files.digest(Path(settings["checkpoint"], checkpoints.WEIGHTS)) if "checkpoint" in settings else None
     deciding = {key: value for key, value in settings.items() if key not in ("out", "seed", "workers")}
-    code = [path.name for path in Path(task.verifier).parent.glob("*.py")]
-    identity = msgspec.json.encode([deciding, weights, task, continuing.identify(task, code)], order="sorted")
+    identity = msgspec.json.encode([deciding, weights, task, fingerprint], order="sorted")
     folders = [out / task.id / f"{arm}-{hashlib.sha256(identity).hexdigest()[:8]}-seed{seed}" for seed in seeds]
     runs = []
     for seed, folder in zip(seeds, folders, strict=True):

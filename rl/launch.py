@@ -48,7 +48,7 @@ def resolve(given: Settings, learns: bool) -> tuple[Settings, Path]:
 def _start(folder: Path, given: Settings, learns: bool, stack: ExitStack) -> tuple[Run, dict[str, Judge]]:
     """What is quick to check comes first, and nothing is written until all of it has passed."""
     starting.check_folder(folder)
-    given = starting.inheritance(given) | given
+    given = starting.with_inheritance(given)
     judges = open_judges(as_config(given), folder, stack)
     seeds = {id: starting.score_seeds(judge) for id, judge in judges.items()}
     config = _anchored(defaults.complete(given, learns), judges)
@@ -73,9 +73,10 @@ def _continue(folder: Path, given: Settings, learns: bool, stack: ExitStack) -> 
             judges = open_judges(config, folder, opened)
             continuing.check_tasks(run, judges)
         except continuing.Refused:
-            if run.db.step(1):
+            if run.db.step(1) or (run.config.from_run and "from" not in given):
                 raise
             return None
+        starting.check_settings(config, [judge.task for judge in judges.values()], learns)
         run.config, run.tasks = _anchored(config, judges), [judge.task for judge in judges.values()]
         run.db.remember(
             config=run.config, tasks=run.tasks, **({"sandbox": "limits"} if config.sandbox == "limits" else {})
@@ -98,5 +99,5 @@ def _anchored(config: Config, judges: dict[str, Judge]) -> Config:
 
 
 def _default_folder(given: Settings, learns: bool) -> Path:
-    name = "+".join(locate(task).name for task in (starting.inheritance(given) | given).get("task", [])) or "run"
+    name = "+".join(locate(task).name for task in starting.with_inheritance(given).get("task", [])) or "run"
     return Path("runs", name + ("" if learns else "-search") + (f"-seed{given['seed']}" if given.get("seed") else ""))

@@ -30,7 +30,7 @@ class Budget:
     def reached(self) -> str | None:
         """The name of a limit that the run has reached."""
         if (target := self.config.target) is not None:
-            bests = [(task, self.run.best(task).score) for task in self.run.tasks]
+            bests = [(task, self.run.best(task, through_step=self.step).score) for task in self.run.tasks]
             if all(score is not None and task.fitness(score) >= task.fitness(target) for task, score in bests):
                 return "target"
         return next((name for name, (used, limit) in self._limits().items() if used >= limit), None)

@@ -12,7 +12,7 @@ from typing import Any, Self
 import msgspec
 
 from upslope.buffers.database import Database
-from upslope.buffers.records import Attempt, Key
+from upslope.buffers.records import LAST_STEP, Attempt, Key
 from upslope.buffers.schema import damaged
 from upslope.envs.errors import UserError
 from upslope.envs.outcome import Outcome, Split
@@ -46,8 +46,8 @@ class Run:
     def seed(self, task: Task) -> Attempt:
         return self.db.attempt(Key(0, [each.id for each in self.tasks].index(task.id)).id)
 
-    def best(self, task: Task) -> Attempt:
-        return self.db.best(task.id, confirmed=task.noisy) or self.seed(task)
+    def best(self, task: Task, through_step: int = LAST_STEP) -> Attempt:
+        return self.db.best(task.id, task.noisy, through_step) or self.seed(task)
 
     def task(self, id: str) -> Task:
         return next(task for task in self.tasks if task.id == id)

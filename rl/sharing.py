@@ -58,12 +58,19 @@ class Tree:
         return {"input_ids": self.tokens, "position_ids": self.positions, "sharing": self, "use_cache": False}
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
-        repeats = query.shape[1] // key.shape[1]
         outputs = []
         for block, queries in zip(self.blocks, query.split([block.size for block in self.blocks], 2), strict=True):
-            keys, values = (x.index_select(2, block.keys).repeat_interleave(repeats, 1) for x in (key, value))
+            keys, values = key.index_select(2, block.keys), value.index_select(2, block.keys)
+            if query.is_cuda and (block.mask is not None or query.dtype == torch.float32):
+                # Of CUDA's fused kernels only flash attention shares keys between heads, and it takes neither.
+                keys, values = (x.repeat_interleave(query.shape[1] // key.shape[1], 1) for x in (keys, values))
             mask = causal_lower_right(block.size, len(block.keys)) if block.mask is None else block.mask
-            outputs.append(scaled_dot_product_attention(queries, keys, values, mask, scale=scale).transpose(1, 2))
+            grouped = keys.shape[1] < query.shape[1]
+            outputs.append(
+                scaled_dot_product_attention(queries, keys, values, mask, scale=scale, enable_gqa=grouped).transpose(
+                    1, 2
+                )
+            )
         return torch.cat(outputs, 1)
 
     def _block(self, start: int, stop: int) -> Block:

@@ -7,6 +7,7 @@ from upslope.rl.config import Config, Settings
 
 GIB = 1 << 30
 SPARE = 1.0 * GIB  # For fragmentation, and for kernels that load later.
+CONTEXT = 0.6 * GIB  # A CUDA context. vLLM makes its own before it starts counting.
 ENGINE = 1.5 * GIB  # vLLM's own CUDA context, graphs and activations. Most of it stays while vLLM sleeps.
 UPDATE = 2.5 * GIB  # The head's logits, a chunk at a time, and the copies of shared keys in one layer.
 SHORTEST_PROMPT = 1024
@@ -39,11 +40,11 @@ def divide(shape: Shape, config: Config, learns: bool, free: float) -> Division:
     size = 2 if config.dtype == "bfloat16" else 4
     weights, adapter = shape.parameters * size, 16 * config.lora_rank * shape.adapted_width if learns else 0
     colocated = config.generator == "vllm" and not config.vllm_server
-    left = free - SPARE - adapter - (weights if learns or not colocated else 0)
+    left = free - SPARE - config.reserve_gib * GIB - adapter - (weights if learns or not colocated else 0)
     cache = left - (weights if colocated else 0) - ENGINE
-    # Recomputing keeps each layer's input, and the whole of one layer at a time.
+    # In a large batch, the backward pass recomputes: it keeps each layer's input, and the whole of one layer at a time.
     layer = 3 * (6 * shape.width + 4 * shape.inner_width)
-    per_token = size * (shape.layers * shape.width + layer if config.recompute else shape.layers * layer)
+    per_token = size * (shape.layers * shape.width + layer)
     batch_tokens = int((left - UPDATE - (ENGINE if colocated else 0)) // per_token) if learns else None
     cache_tokens = None if config.vllm_server else int(cache // (2 * shape.layers * shape.key_width * size))
     return Division(free, weights, adapter, left if colocated else 0, cache, cache_tokens, batch_tokens)

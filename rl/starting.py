@@ -10,7 +10,7 @@ from upslope.buffers.records import Attempt, Key
 from upslope.envs.errors import UserError
 from upslope.envs.judge import Judge
 from upslope.envs.outcome import Outcome, Status
-from upslope.envs.task import Task
+from upslope.envs.task import Task, locate
 from upslope.rl import checkpoints, continuing
 from upslope.rl.config import Config, Settings
 from upslope.rl.defaults import model_name
@@ -21,18 +21,20 @@ from upslope.rl.run import BEST, CONFIG, DATABASE, Run, exists
 IMPORTED = 100  # Programs that `--from` rescores for each task.
 
 
-def inheritance(given: Settings) -> Settings:
-    """What `--from` supplies unless the user says otherwise: the problem, the model, and its adapter."""
+def with_inheritance(given: Settings) -> Settings:
+    """Add what `--from` supplies unless the user says otherwise: the problem, the model, and its adapter."""
     if not given.get("from"):
-        return {}
+        return given
     with Run.open(Path(given["from"])) as source:
-        config, adapter = source.config, checkpoints.newest(source.folder)
-    inherited: Settings = {} if given.get("task") else {"task": config.task, "param": config.param, "data": config.data}
-    if given.get("endpoint") or given.get("checkpoint") or config.endpoint:
-        return inherited
-    if model_name(given.get("model") or config.model or "") != config.model:
-        return inherited
-    return inherited | {"model": config.model} | ({"checkpoint": str(adapter)} if adapter else {})
+        config, adapter, ids = source.config, checkpoints.newest(source.folder), [task.id for task in source.tasks]
+    if [locate(name).name for name in given.get("task", [])] in ([], ids):
+        problem = {"task": config.task, "data": config.data, "timeout": config.timeout}
+        given = {name: value for name, value in problem.items() if value} | given
+        given["param"] = config.param | given.get("param", {})
+    other_model = model_name(given.get("model") or config.model or "") != config.model
+    if other_model or config.endpoint or given.keys() & {"endpoint", "checkpoint"}:
+        return given
+    return given | {"model": config.model} | ({"checkpoint": str(adapter)} if adapter else {})
 
 
 def check_folder(folder: Path) -> None:
@@ -65,6 +67,10 @@ def check_settings(config: Config, tasks: list[Task], learns: bool) -> None:
             f"--thinking-tokens must be below --reply-tokens ({config.reply_tokens}), to leave room for an answer."
         )
     for task in tasks:
+        if task.spec.grants.gpu and config.device == "cuda" and not (config.ray or config.reserve_gib):
+            raise UserError(
+                f"The programs of {task.id} use the GPU. Leave memory for them with --reserve-gib, or use --ray."
+            )
         if config.ahead and task.noisy:
             raise UserError(f"--ahead does not suit {task.id}: a noisy task's best is confirmed between steps.")
         try:
@@ -80,7 +86,7 @@ def create(
     with Database.create(folder / DATABASE) as db:
         identities = {id: continuing.identify(judge.task, judge.verifier_files()) for id, judge in judges.items()}
         db.remember(config=config, tasks=tasks, learns=learns, identities=identities, sandbox=config.sandbox)
-        db.remember(splits={id: judge.splits() for id, judge in judges.items()})
+        db.remember(longest_context=config.context, splits={id: judge.splits() for id, judge in judges.items()})
         for group, task in enumerate(tasks):
             sources = [
                 task.seed,

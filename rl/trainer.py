@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ import torch
 from datasets import Dataset
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
+from torch.utils.checkpoint import checkpoint
 from transformers import PrinterCallback, TrainerCallback
 from trl import GRPOConfig, GRPOTrainer
 
@@ -21,14 +23,15 @@ from upslope.rl.config import Config
 from upslope.rl.model import Model, memory_explained
 
 Batch = Sequence[tuple[Rollout, float]]  # A step's replies, each with its advantage.
+KEPT_ACTIVATION_BYTES = 1.4 * 2**30
 
 
 def arguments(config: Config, folder: Path) -> GRPOConfig:
     args = GRPOConfig(
         output_dir=str(folder),
         use_cpu=config.device == "cpu",
-        bf16=config.dtype == "bfloat16",
-        gradient_checkpointing=config.recompute,
+        bf16=False,  # No autocast: the model computes in the precision of its weights, as it does when it samples.
+        gradient_checkpointing=False,
         disable_dropout=True,  # The policy that is trained must be the one that was sampled.
         seed=config.seed,
         temperature=config.temperature,
@@ -63,9 +66,8 @@ class _Alone:
         self.accelerator = accelerator
 
     def __getattr__(self, name: str) -> Any:
-        return (
-            (lambda tensor, **_: tensor) if name.startswith(("gather", "reduce")) else getattr(self.accelerator, name)
-        )
+        collective = name.startswith(("gather", "reduce"))
+        return (lambda tensor, **_: tensor) if collective else getattr(self.accelerator, name)
 
 
 class Trainer(GRPOTrainer):
@@ -120,7 +122,7 @@ class Trainer(GRPOTrainer):
             inputs = self._inputs(model, part or batch[:1]) | {"num_items_in_batch": total.new_tensor(sampled)}
             weight = 0 if not part else 1 if self.loss_type == "dapo" else ranks * len(part) / len(batch)
             waiting = nullcontext() if part is parts[-1] else self.accelerator.no_sync(model)
-            with memory_explained("lower --batch-tokens, or use --recompute"), waiting:
+            with memory_explained("lower --batch-tokens"), waiting:
                 self.accelerator.backward(loss := weight * self._compute_loss(model, inputs))
             mask = inputs["completion_mask"] * inputs["tool_mask"] * bool(part)
             gaps = (self.logps - inputs["sampling_per_token_logps"]).abs() * mask
@@ -207,6 +209,8 @@ class Trainer(GRPOTrainer):
     def _get_per_token_logps_and_entropies(
         self, model: Any, input_ids: Tensor, attention_mask: Tensor, logits_to_keep: int, **options: Any
     ) -> tuple[Tensor, Tensor | None, Tensor | None]:
+        if not self.shares:
+            self._recompute_if_large(input_ids.numel())
         compute = self._shared_logps if self.shares else super()._get_per_token_logps_and_entropies
         logps, entropies, extra = compute(model, input_ids, attention_mask, logits_to_keep, **options)
         self.logps = logps.detach()
@@ -218,6 +222,7 @@ class Trainer(GRPOTrainer):
         real, in_reply = attention_mask.bool(), attention_mask[:, -logits_to_keep:].bool()
         sequences = [ids[mask].tolist() for ids, mask in zip(input_ids, real, strict=True)]
         tree = sharing.Tree([sequence[:-1] for sequence in sequences], input_ids.device)
+        self._recompute_if_large(tree.tokens.numel())
         # Each reply token is predicted at the position before it. The head sees those positions alone, each pair once.
         before = [at for path, count in zip(tree.paths, in_reply.sum(1).tolist(), strict=True) for at in path[-count:]]
         pairs = torch.stack([input_ids.new_tensor(before), input_ids[:, -logits_to_keep:][in_reply]])
@@ -226,13 +231,22 @@ class Trainer(GRPOTrainer):
         def select(module: Any, args: Any, output: Any) -> Any:
             return replace(output, last_hidden_state=output.last_hidden_state.index_select(1, positions))
 
-        with self.model.get_base_model().base_model.register_forward_hook(select), self.accelerator.autocast():
+        with self.model.get_base_model().base_model.register_forward_hook(select):
             output = model(**tree.inputs(), shift_labels=labels[None], fused_lm_head=True)
         logps, entropies = (
             values.new_zeros(in_reply.shape).masked_scatter(in_reply, values[0].index_select(0, places))
             for values in (output.log_probs, output.entropy)
         )
         return logps, entropies, None
+
+    def _recompute_if_large(self, tokens: int) -> None:
+        """Recomputing activations in the backward pass costs a third more time, so small passes keep theirs."""
+        network = self.model.get_base_model()
+        shape = network.config.get_text_config()
+        width = 10 * shape.hidden_size + 3 * (getattr(shape, "intermediate_size", None) or 4 * shape.hidden_size)
+        large = tokens * shape.num_hidden_layers * width * network.dtype.itemsize > KEPT_ACTIVATION_BYTES
+        if network.supports_gradient_checkpointing:
+            network._set_gradient_checkpointing(large, partial(checkpoint, use_reentrant=False))
 
     def _send_telemetry(self) -> None:
         """Nothing leaves the machine."""

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from upslope import flags
+from upslope.envs.errors import UserError
 from upslope.envs.outcome import Outcome, Split, Status
 from upslope.envs.task import read_program
 from upslope.terminal import Answer, table
@@ -18,6 +19,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Answer:
+    for word in getattr(args, "data", []):
+        if word.endswith(".py") and not args.program:
+            raise UserError(
+                f"--data would take {word} for data. Put the program before it: score TASK {word} --data ..."
+            )
     with flags.judge(args) as judge:
         source = read_program(args.program) if args.program else judge.task.seed
         return answer(judge.score(source, args.split or ("all" if judge.task.data else "search")))

@@ -16,6 +16,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from upslope.envs.errors import MachineError, UserError
+from upslope.envs.judge import own_gpu
 from upslope.envs.sandbox.channel import channel_to_parent, spawn
 from upslope.rl.config import Config
 from upslope.rl.generators.client import Client
@@ -100,11 +101,12 @@ def arguments(config: Config, adapted: bool, gpu_share: float) -> dict[str, obje
 
 def environment(config: Config) -> dict[str, str]:
     variables = ENVIRONMENT | {name: value for name, value in os.environ.items() if not LAUNCHER.fullmatch(name)}
-    for name in ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF"):  # Sleep mode refuses expandable segments.
-        variables.pop(name, None)
     if config.device == "cuda":
-        local, visible = int(os.environ.get("LOCAL_RANK", "0")), os.environ.get("CUDA_VISIBLE_DEVICES")
-        return variables | {"CUDA_VISIBLE_DEVICES": visible.split(",")[local] if visible else str(local)}
+        if rank := int(os.environ.get("LOCAL_RANK", "0")):  # Ranks that compile at once must not share a cache.
+            variables["VLLM_CACHE_ROOT"] = (
+                f"{variables.get('VLLM_CACHE_ROOT', Path.home() / '.cache/vllm')}/rank-{rank}"
+            )
+        return variables | own_gpu()
     return {
         "VLLM_CPU_KVCACHE_SPACE": "1",
         "VLLM_CPU_OMP_THREADS_BIND": "nobind",

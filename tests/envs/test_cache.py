@@ -201,7 +201,12 @@ def test_compressed_files(suffix, compress):
 
 @pytest.mark.parametrize(
     ("text", "choice"),
-    [(table(["a,b"], "{n},{key}"), "B"), (table([], "{n},{key}"), "2"), (table([], "{key},{size}"), "line")],
+    [
+        (table(["a,b"], "{n},{key}"), "B"),
+        (table([], "{n},{key}"), "2"),
+        (table(["id,time,path"], "{n},{n},/{key}"), "path"),
+        (table([], "{key},{size}"), "line"),
+    ],
 )
 def test_an_ambiguous_key_column_names_the_option(text, choice):
     with pytest.raises(ValueError, match=r"trace\.csv: it is not clear which column .*--param key_column="):

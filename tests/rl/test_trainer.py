@@ -95,8 +95,6 @@ def compare_with_stock(config, equal_prompts=False):
     model, stock = ours_and_stock(config)
     expected = stock_loss(config, stock, model.chat.tokenizer, rollouts, scores)
     trainer = Trainer(model, config, Path("ours"))
-    if config.recompute:
-        model.network.gradient_checkpointing_enable({"use_reentrant": False})
     loss = trainer.accumulate(model.network, list(zip(rollouts, centred, strict=True)))
     assert loss.item() == pytest.approx(expected, abs=1e-5)
     assert (gradient(model.network) - gradient(stock)).norm() < 1e-4 * gradient(stock).norm()
@@ -108,10 +106,16 @@ class TestAgainstStock:
     @pytest.mark.parametrize(
         "options",
         [{}, {"loss": "grpo", "batch_tokens": 100}, {"loss": "dr_grpo", "batch_tokens": 400}]
-        + [{"kl": 0.1, "batch_tokens": 100}, {"temperature": 0.7, "recompute": True}],
+        + [{"kl": 0.1, "batch_tokens": 100}, {"temperature": 0.7}],
     )
     def test_loss_and_gradients(self, tiny, options):
         assert compare_with_stock(Config(model=random_model(tiny, "llama"), **options)).shares
+
+    @pytest.mark.parametrize("kind", ["llama", "window"])
+    def test_recomputing_activations(self, tiny, kind, monkeypatch):
+        monkeypatch.setattr("upslope.rl.trainer.KEPT_ACTIVATION_BYTES", 0)
+        model = compare_with_stock(Config(model=random_model(tiny, kind), context=1024), equal_prompts=True)
+        assert model.network.is_gradient_checkpointing
 
     @pytest.mark.parametrize("kind", sorted(sharing.PLAIN_DECODERS))
     def test_every_architecture_that_shares(self, tiny, kind):

@@ -221,3 +221,21 @@ def test_running_ahead_gives_the_same_run_interrupted_or_not(search):
     assert history(Path("broken")) == history(Path("whole"))
     lags = [id // 10**8 - parent // 10**8 for id, parent, _, reply, *_ in history(Path("whole")) if reply and parent]
     assert min(lags) == 2
+
+
+def test_a_context_that_is_too_short_does_not_trap_the_run(search):
+    upslope(*search, "--steps", 1, "--out", "run")
+    assert "leaves no room" in refusal("search", "--out", "run", "--context", 4096, "--steps", 2)
+    assert "leaves no room" in refusal("search", "--out", "run", "--context", 4200, "--steps", 2)
+    assert as_json("search", "--out", "run", "--context", 9000)["step"] == 2
+    assert as_json("search", "--out", "run", "--context", 4096, "--reply-tokens", 512, "--steps", 3)["step"] == 3
+
+
+def test_from_keeps_the_problem_and_its_run_is_not_wiped(tmp_path, server):
+    task = make_task(tmp_path / "t", toml="[params]\na = 1\nb = 1")
+    common = ["search", "--endpoint", server.url, "--steps", 0]
+    upslope(*common, "--task", task, "--param", "a=2", "--timeout", 600, "--out", "old")
+    upslope(*common, "--from", "old", "--param", "b=3", "--out", "new")
+    with Run.open(Path("new")) as run:
+        assert (run.tasks[0].spec.params, run.tasks[0].spec.limits.seconds) == ({"a": 2, "b": 3}, 600)
+    assert "its seed is 0" in refusal(*common, "--task", task, "--seed", 1, "--out", "new")

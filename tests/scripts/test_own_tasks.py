@@ -186,3 +186,24 @@ def test_tuning_keeps_counts_whole_and_leaves_indices_and_fixed_parts_alone():
     source = "a = 9.0\n# EVOLVE-BLOCK-START\nn = 10\nx = v[0] * 2 - 0.5 ** 3\ns = '7'\n# EVOLVE-BLOCK-END\n"
     tuned = tuning.with_values(source, tuning.constants(source), [11.4, 2.123456, -0.25, 3.2])
     assert tuned == source.replace("10", "11").replace("2 - 0.5", "2.123 - (-0.25)")
+
+
+def test_a_fault_in_a_held_out_file_is_found_before_the_run(server):
+    Path("a.txt").write_text("1\n2\n1\n")
+    Path("b.csv").write_text("time,key\n1,5\n2,6\n3,7\n4,\n")
+    assert "b.csv, line 5" in refusal("search", "--task", "cache", "--data", "a.txt", "b.csv", "--endpoint", server.url)
+    assert not server.requests and not list(Path().glob("runs/*"))
+
+
+def test_a_program_is_never_taken_for_data():
+    Path("a.txt").write_text("1\n2\n1\n")
+    Path("mine.py").write_text("x = 1\n")
+    assert "Put the program before" in refusal("score", "cache", "--data", "a.txt", "mine.py")
+
+
+def test_a_read_grant_never_opens_the_run(tmp_path):
+    task = make_task(tmp_path / "t", toml="[grants]\nread = ['..']")
+    with chat_server(lambda body: f"```\nopen({str(tmp_path / 'run/run.db')!r}, 'rb')\n```") as server:
+        search(task, server, "--edit", "rewrite", "--steps", 1)
+    with Run.open(Path("run")) as run:
+        assert "PermissionError" in run.db.step(1)[0].feedback

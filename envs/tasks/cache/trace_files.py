@@ -128,6 +128,9 @@ def _layout(rows: list[list[str]], params: dict[str, Any]) -> Layout:
         named = [n for n in used if header and header[n] == "key"] or [
             n for n in used if header and KEY_NAME.fullmatch(header[n])
         ]
+        # `id` may only number the rows. So may a key in a trace that starts with a scan, so the user is asked.
+        if len(named) == 1 and header[named[0]] == "id" and len(set(columns[named[0]])) == len(columns[named[0]]):
+            named = [n for n in used if _may_be_key(columns[n], header[n : n + 1])]
         plausible = named or (
             used if len(used) == 1 else [n for n in used if _may_be_key(columns[n], header[n : n + 1])]
         )
