@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
@@ -24,7 +25,12 @@ if __name__ == "__main__":
     everything, results = COMPARISONS | OTHERS, {}
     if unknown := set(sys.argv[1:]) - everything.keys():
         sys.exit(f"There is no benchmark {', '.join(unknown)}. Known: {', '.join(everything)}.")
-    for name in sys.argv[1:] or everything:
+    # Stragglers only sleep, so in a full run they take their ten minutes beside the rest.
+    beside = None if sys.argv[1:] else subprocess.Popen([sys.executable, __file__, "stragglers"])
+    for name in sys.argv[1:] or [name for name in everything if name != "stragglers"]:
         with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
             results[name] = everything[name]()
-    print(json.dumps({name: results[name] for name in COMPARISONS if name in results}))
+    if beside and beside.wait():
+        sys.exit(1)
+    if ratios := {name: results[name] for name in COMPARISONS if name in results}:
+        print(json.dumps(ratios))

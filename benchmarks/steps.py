@@ -2,7 +2,6 @@
 
 import json
 import os
-import statistics
 import time
 from pathlib import Path
 from random import Random
@@ -32,7 +31,7 @@ def step(dtype: str = "float32") -> float:
 
     work = {"model": MODEL, "dtype": dtype, "samples": SMALL_MODEL["samples"], "tokens": LINE_TOKENS}
     work["prompts"] = [[prompt() for _ in range(SMALL_MODEL["parents"])] for _ in range(4)]
-    return _compare("step" if dtype == "float32" else "step in bf16", work, micro_batches=[4, 12])
+    return _compare("step" if dtype == "float32" else "step in bf16", work, micro_batch=4)
 
 
 def step_long() -> float:
@@ -48,7 +47,7 @@ def step_long() -> float:
     ]
     work = {"model": str(folder), "dtype": "float32", "samples": 16, "tokens": 256}
     work["prompts"] = [[Random(n).choices(words, k=2000)] for n in range(3)]
-    return _compare("step_long", work, micro_batches=[1])
+    return _compare("step_long", work, micro_batch=1)
 
 
 def growth() -> None:
@@ -74,16 +73,14 @@ def growth() -> None:
         )
 
 
-def _compare(name: str, work: dict[str, Any], micro_batches: list[int]) -> float:
-    """The first step warms up, and is left out. The peer gets the best of several micro-batch sizes."""
+def _compare(name: str, work: dict[str, Any], micro_batch: int) -> float:
+    """The first step warms up, and is left out. On a CPU the peer is fastest, and smallest, with small micro-batches."""
 
     def run(python: Path, which: str, **more: int) -> dict[str, Any]:
         Path("work.json").write_text(json.dumps(work | more))
         quiet = os.environ | {"HF_HUB_DISABLE_TELEMETRY": "1"}
         return result_of(python / "python", HERE / "one_trainer.py", which, "work.json", env=quiet)
 
-    ours = run(OURS, "ours")
-    peers = {size: run(PEERS, "stock", micro_batch=size) for size in micro_batches}
-    size = min(peers, key=lambda size: statistics.median(peers[size]["seconds"][1:]))
-    note = f"Peak memory {ours['gib']:.1f} against {peers[size]['gib']:.1f} GiB; the peer's micro-batch is {size}."
-    return ratio(name, ours["seconds"][1:], peers[size]["seconds"][1:], note=note)
+    ours, peer = run(OURS, "ours"), run(PEERS, "stock", micro_batch=micro_batch)
+    note = f"Peak memory {ours['gib']:.1f} against {peer['gib']:.1f} GiB."
+    return ratio(name, ours["seconds"][1:], peer["seconds"][1:], note=note)

@@ -1,4 +1,4 @@
-"""Faster linear layers that compute the same thing. Nearly all of a small model's time on a CPU goes into them."""
+"""Faster ways to compute the same thing. Nearly all of a small model's time on a CPU goes into linear layers."""
 
 import ctypes
 import platform
@@ -26,6 +26,28 @@ def speed_up(network: Any) -> None:
         if _is_plain_lora(module):
             adapter = (module.lora_A["default"], module.lora_B["default"], module.scaling["default"])
             module.forward = partial(_lora_forward, module, module.base_layer, *adapter)
+
+
+def chosen_logprobs(head: Any, hidden: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    """Each label's log-probability under a frozen head, and the entropy, without ever holding many rows of logits.
+
+    A row's slope with respect to its hidden state is worked out while its logits are at hand, so the backward pass
+    does not compute them again.
+    """
+    rows = max(1, (2**27 if hidden.is_cuda else 6 * 2**20) // head.out_features)
+    back = _product if _suits_onednn(head.weight) else linear
+    chosen, entropies, slopes = hidden.new_empty(len(hidden)), hidden.new_empty(len(hidden)), torch.empty_like(hidden)
+    with torch.no_grad():
+        for part in (slice(start, start + rows) for start in range(0, len(hidden), rows)):
+            logits, wanted = head(hidden[part].to(head.weight.dtype)).float(), labels[part, None]
+            chances = logits.softmax(-1)
+            normaliser = logits.amax(-1) - chances.amax(-1).log()
+            chosen[part] = logits.gather(1, wanted)[:, 0] - normaliser
+            entropies[part] = normaliser - logits.mul_(chances).sum(-1)
+            chances.scatter_add_(1, wanted, torch.full_like(wanted, -1, dtype=chances.dtype))
+            slopes[part] = -back(chances.to(head.weight.dtype), head.weight.T)
+            del logits, chances  # So that the next part's take their place.
+    return chosen + ((hidden - hidden.detach()) * slopes).sum(-1), entropies
 
 
 def keep_freed_memory() -> None:

@@ -68,6 +68,11 @@ class Model:
             self.network.set_attn_implementation(sharing.ATTENTION)
         if adapter or trainable:
             self.network = self._with_adapter(config, adapter, trainable)
+        head = self.network.get_output_embeddings()
+        if trainable and self.shares and (type(head) is not torch.nn.Linear or head.weight.requires_grad):
+            raise UserError(
+                f"The adapter {adapter} changes the model's head, so it can be used but not trained further."
+            )
         kernels.speed_up(self.network.eval())
         kernels.keep_freed_memory()
 

@@ -12,11 +12,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 from torch.nn.attention.bias import causal_lower_right
-from torch.nn.functional import scaled_dot_product_attention
+from torch.nn.functional import pad, scaled_dot_product_attention
 from transformers import AttentionInterface
 
 ATTENTION = "upslope_shared"
 BLOCK_TOKENS = 256  # Short branches share one masked call up to this size. Long ones get a fused causal call each.
+GROWTH_TOKENS = 32
 # Decoders whose layers mix positions through plain causal attention and nothing else.
 PLAIN_DECODERS = {"llama", "mistral", "qwen2", "qwen3", "smollm3", "olmo2", "granite", "gemma"}
 
@@ -88,20 +89,18 @@ class Cache:
         self.last = torch.tensor([path[-1] for path in prompts.paths], device=prompts.ends.device)
         self.hidden = ~prompts.sees(self.last, torch.arange(len(prompts.ends), device=self.last.device))
         self.shared: dict[int, tuple[Tensor, Tensor]] = {}
-        self.own: dict[int, tuple[Tensor, Tensor]] = {}
+        self.own: dict[int, tuple[Tensor, int]] = {}  # Keys and values, with room to grow, and how many there are.
 
     def keep(self, rows: Tensor) -> None:
         self.hidden = self.hidden[rows]
-        for layer, (keys, values) in self.own.items():
-            self.own[layer] = keys[rows], values[rows]
+        for layer, (stored, length) in self.own.items():
+            self.own[layer] = stored[:, rows], length
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
         if layer not in self.shared:  # The first pass is over the prompts.
             self.shared[layer] = key[0].contiguous(), value[0].contiguous()
             return self.prompts.attend(layer, query, key, value, scale)
-        if layer in self.own:
-            key, value = torch.cat([self.own[layer][0], key], 2), torch.cat([self.own[layer][1], value], 2)
-        self.own[layer] = key, value
+        key, value = self._extended(layer, torch.stack([key, value]))
         prompt_keys, prompt_values = self.shared[layer]
         # r rows, h key heads, g query heads for each, p prompt tokens, d features
         query_rhgd = query.reshape(len(query), key.shape[1], -1, query.shape[-1]) * scale
@@ -110,6 +109,14 @@ class Cache:
         on_prompt, on_own = scores.softmax(-1).split([prompt_keys.shape[1], key.shape[2]], -1)
         output_rhgd = torch.einsum("rhgp,hpd->rhgd", on_prompt, prompt_values) + on_own @ value
         return output_rhgd.reshape(len(query), 1, -1, query.shape[-1])
+
+    def _extended(self, layer: int, new: Tensor) -> Tensor:
+        stored, length = self.own.get(layer, (new[:, :, :, :0], 0))
+        if length == stored.shape[3]:
+            stored = pad(stored, (0, 0, 0, GROWTH_TOKENS))
+        stored[:, :, :, length : length + 1] = new
+        self.own[layer] = stored, length + 1
+        return stored[:, :, :, : length + 1]
 
 
 def _attention(

@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,7 +17,7 @@ from trl import GRPOConfig, GRPOTrainer
 
 from upslope.buffers.records import Rollout
 from upslope.envs.errors import MachineError
-from upslope.rl import sharing
+from upslope.rl import kernels, sharing
 from upslope.rl.config import Config
 from upslope.rl.model import Model, memory_explained
 
@@ -228,14 +227,15 @@ class Trainer(GRPOTrainer):
         pairs = torch.stack([input_ids.new_tensor(before), input_ids[:, -logits_to_keep:][in_reply]])
         (positions, labels), places = pairs.unique(dim=1, return_inverse=True)
 
-        def select(module: Any, args: Any, output: Any) -> Any:
-            return replace(output, last_hidden_state=output.last_hidden_state.index_select(1, positions))
-
-        with self.model.get_base_model().base_model.register_forward_hook(select):
-            output = model(**tree.inputs(), shift_labels=labels[None], fused_lm_head=True)
+        network = self.model.get_base_model()
+        head, network.lm_head = network.lm_head, torch.nn.Identity()
+        try:
+            hidden = model(**tree.inputs(), logits_to_keep=positions).logits[0]
+        finally:
+            network.lm_head = head
         logps, entropies = (
-            values.new_zeros(in_reply.shape).masked_scatter(in_reply, values[0].index_select(0, places))
-            for values in (output.log_probs, output.entropy)
+            values.new_zeros(in_reply.shape).masked_scatter(in_reply, values.index_select(0, places))
+            for values in kernels.chosen_logprobs(head, hidden.float() / self.temperature, labels)
         )
         return logps, entropies, None
 

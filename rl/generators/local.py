@@ -97,13 +97,15 @@ class Local:
         )
 
     def _pick(self, rows: Sequence[Row], logits: Tensor) -> Tensor:
-        logprobs, chat = (logits.float() / self.config.temperature).log_softmax(-1), self.model.chat
-        cumulative = logprobs.exp().cumsum(-1)
+        chances, chat = (logits.float() / self.config.temperature).softmax(-1), self.model.chat
+        cumulative = chances.cumsum(-1)
         if not cumulative[:, -1].isfinite().all():
             raise MachineError("the model's output is not finite; its learning rate may be too high")
         draws = torch.tensor([[1 - row.random.random()] for row in rows], device=logits.device)
         tokens = torch.searchsorted(cumulative, draws * cumulative[:, -1:])
-        for row, (token,), (logprob,) in zip(rows, tokens.tolist(), logprobs.gather(1, tokens).tolist(), strict=True):
+        for row, (token,), (logprob,) in zip(
+            rows, tokens.tolist(), chances.gather(1, tokens).log().tolist(), strict=True
+        ):
             if not row.done:
                 row.tokens.append(token)
                 row.logprobs.append(logprob)

@@ -127,7 +127,7 @@ class TestAgainstStock:
         assert not compare_with_stock(config, equal_prompts=True).shares
 
 
-REQUESTS = {n: Request(Prompt("Guess.", f"x = {'0.5 + ' * (n // 4)}"), seed=n, stop="abcdefghijklm") for n in range(12)}
+REQUESTS = {n: Request(Prompt("Guess.", f"x = {'0.5 + ' * (n // 4)}"), seed=n, stop="abcdefghi") for n in range(12)}
 
 
 def sample(model, config, requests=REQUESTS):
@@ -140,7 +140,7 @@ def sample(model, config, requests=REQUESTS):
 
 @pytest.mark.parametrize("kind", ["llama", "qwen3", *UNSHARED])
 def test_sampled_log_probabilities_are_the_stock_models(tiny, kind):
-    config = Config(model=random_model(tiny, kind), reply_tokens=20, temperature=0.8, context=1024)
+    config = Config(model=random_model(tiny, kind), reply_tokens=40, temperature=0.8, context=1024)
     if kind == "mamba":  # PEFT does not adapt all of its layers.
         model, stock = Model(config), transformers.AutoModelForCausalLM.from_pretrained(config.model)
     else:
@@ -188,11 +188,19 @@ def test_long_replies_need_no_mask_and_never_meet_their_siblings():
     assert [(block.size, len(block.keys), block.mask) for block in tree.blocks[1:]] == [(8000, 10_000, None)] * 16
 
 
-@pytest.mark.parametrize(("name", "dtype"), [(SMOL, "float32"), (None, "bfloat16")])
-def test_a_rewarded_behaviour_becomes_clearly_more_frequent(tiny, name, dtype):
-    config = Config(
-        model=name or str(tiny), dtype=dtype, reply_tokens=4, context=1024, learning_rate=3e-4 if name else 3e-3
-    )
+def test_bf16_gives_nearly_the_gradient_of_float32(tiny):
+    found = []
+    for dtype in ("float32", "bfloat16"):
+        config = Config(model=str(tiny), dtype=dtype, context=1024)
+        model = Model(config, trainable=True)
+        batch = [(Rollout([88, 221, 29, 221], [16, 14, 17 + n, 20], [0.0] * 4), n - 1.5) for n in range(4)]
+        Trainer(model, config, Path("out")).accumulate(model.network, batch)
+        found.append(gradient(model.network))
+    assert (found[0] - found[1]).norm() < 0.1 * found[0].norm()
+
+
+def test_a_rewarded_behaviour_becomes_clearly_more_frequent():
+    config = Config(model=SMOL, reply_tokens=4, context=1024, learning_rate=3e-4)
     model, prompt = Model(config, trainable=True), Prompt("Write a program.", "```python\nx = 0.")
 
     def replies(seeds):
@@ -202,7 +210,7 @@ def test_a_rewarded_behaviour_becomes_clearly_more_frequent(tiny, name, dtype):
         return float(reply.text[:1] in ("7", "8", "9"))
 
     def batches():
-        for step in range(12 if name else 40):
+        for step in range(12):
             group = replies(range(1000 + 16 * step, 1016 + 16 * step))
             yield list(zip([r.rollout for r in group], rewards.advantages(list(map(wanted, group))), strict=True))
 
