@@ -74,7 +74,7 @@ def growth() -> None:
 
 
 def _compare(name: str, work: dict[str, Any], micro_batch: int) -> float:
-    """The first step warms up, and is left out. On a CPU the peer is fastest, and smallest, with small micro-batches."""
+    """The first step warms up, and is left out. On a CPU the peer does best with small micro-batches."""
 
     def run(python: Path, which: str, **more: int) -> dict[str, Any]:
         Path("work.json").write_text(json.dumps(work | more))
