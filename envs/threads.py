@@ -33,10 +33,13 @@ class Pool(Generic[Key, Job, Result]):
             self.started += 1
             threading.Thread(target=self._serve, daemon=True).start()
 
-    def results(self, wait_while: Callable[[], Any]) -> Iterator[tuple[Key, Result]]:
-        """Those that are ready, and further ones for as long as the condition holds."""
+    def results(self, wait_while: Callable[[], Any], patience: float | None = None) -> Iterator[tuple[Key, Result]]:
+        """Those that are ready, and further ones while the condition holds and none takes over `patience` seconds."""
         while self.pending and (self.errors or not self.finished.empty() or wait_while()):
-            key, result = self.finished.get()
+            try:
+                key, result = self.finished.get(timeout=None if self.errors else patience)
+            except queue.Empty:
+                break
             self.pending.remove(key)
             if result:
                 yield key, result[0]
@@ -57,8 +60,11 @@ class Pool(Generic[Key, Job, Result]):
             self.finished.put((item[0], result))
 
 
-def as_finished(work: Callable[[Job], Result], jobs: Mapping[Key, Job], threads: int) -> Iterator[tuple[Key, Result]]:
+def in_batches(work: Callable[[Job], Result], jobs: Mapping[Key, Job], threads: int) -> Iterator[dict[Key, Result]]:
+    """Results as they finish. While none does, empty batches let the caller see to other things."""
     with closing(Pool[Key, Job, Result](work, threads)) as pool:
         for key, job in jobs.items():
             pool.submit(key, job)
-        yield from pool.results(wait_while=lambda: True)
+        while pool.pending:
+            yield from ({key: result} for key, result in pool.results(wait_while=lambda: True, patience=0.25))
+            yield {}

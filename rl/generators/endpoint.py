@@ -8,7 +8,7 @@ import msgspec
 
 from upslope.buffers.records import Prompt
 from upslope.envs.errors import UserError
-from upslope.envs.threads import as_finished
+from upslope.envs.threads import in_batches
 from upslope.rl.config import Config
 from upslope.rl.generators import Reply, Request
 from upslope.rl.generators.client import Client
@@ -54,8 +54,7 @@ class Endpoint:
 
     def generate(self, requests: Mapping[int, Request]) -> Iterator[dict[int, Reply]]:
         # One request for each reply: many servers ignore `n`, and those with a prefix cache share the prompt anyway.
-        for id, reply in as_finished(self._complete, requests, self.config.concurrency):
-            yield {id: reply}
+        return in_batches(self._complete, requests, self.config.concurrency)
 
     def _complete(self, request: Request) -> Reply:
         user, prefill = request.prompt

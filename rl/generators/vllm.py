@@ -13,7 +13,7 @@ import msgspec
 
 from upslope.envs import files
 from upslope.envs.errors import UserError
-from upslope.envs.threads import as_finished
+from upslope.envs.threads import in_batches
 from upslope.rl.config import Config
 from upslope.rl.generators.client import Client, Listing, Served
 from upslope.rl.generators.policy import Job, Sample
@@ -60,7 +60,7 @@ class Vllm:
 
     def sample(self, wave: Mapping[int, Job]) -> Iterator[tuple[int, Sample]]:
         self.name = self.name or self.sync()
-        return as_finished(self._complete, wave, REQUESTS)
+        return (item for batch in in_batches(self._complete, wave, REQUESTS) for item in batch.items())
 
     def rest(self) -> None:
         self.name = None
