@@ -104,7 +104,7 @@ def search() -> float:
 
 
 def search_10k() -> float:
-    """Our run is grown by searching. OpenEvolve's is given the same programs through its own database class."""
+    """Our run is grown by searching. OpenEvolve's is given the same programs directly, as its `add` drops most."""
     _prepare()
     steps = -(-10_000 // 32)
     _ours("grown", 1, steps)
@@ -114,7 +114,9 @@ from openevolve.database import Program, ProgramDatabase
 database = ProgramDatabase(load_config("peer.yaml").database)
 rows = sqlite3.connect("grown/run.db").execute("SELECT source, score FROM attempts WHERE score LIMIT 10000")
 for n, (source, score) in enumerate(rows):
-    database.add(Program(str(n), source, metrics={"combined_score": score / 2.635}), target_island=n % 10)
+    metrics = {"combined_score": score / 2.635}
+    database.programs[str(n)] = Program(str(n), source, metrics=metrics, metadata={"island": n % 10})
+    database.islands[n % 10].add(str(n))
 database.save("stored", 1)
 print(len(database.programs))"""
     assert result_of(PEERS / "python", "-c", filling) == 10_000

@@ -50,6 +50,7 @@ class Worker:
         self.running: tuple[subprocess.Popen[bytes], Channel] | None = None
         self.lock = threading.Lock()
         self.closed = False
+        self.core: int | None = None
 
     def ask(self, *request: Any) -> Any:
         """A failure that is not the candidate's is tried again on fresh processes, then raised."""
@@ -81,8 +82,18 @@ class Worker:
                 environment = os.environ | PLAIN_ENVIRONMENT | own_gpu()
                 environment.pop("PYTHONOPTIMIZE", None)  # Verifiers refuse answers with `assert`.
                 self.running = spawn("upslope.envs.worker", environment)
+                self.keep_to_core()
                 self.running[1].send(pickle.dumps((self.task, self.policy)))
             return self.running[1]
+
+    def keep_to_core(self) -> None:
+        import psutil
+
+        if self.running and self.core is not None:
+            with suppress(psutil.Error, OSError):
+                verifier = psutil.Process(self.running[0].pid)
+                for process in (verifier, *verifier.children()):
+                    process.cpu_affinity([self.core])
 
     def stop(self) -> int | None:
         """End the process and return its exit code. Given a moment, it waits for its sandbox to clear up."""
@@ -122,6 +133,17 @@ class Judge:
     def room(self) -> int:
         """How many more workers the task allows."""
         return (self.task.spec.limits.workers or sys.maxsize) - self.capacity
+
+    def spread_over_cores(self) -> None:
+        """Where there is a worker for every core, give each its own.
+
+        A worker's three processes take turns, and waking one on another core is a quarter of a quick program's cost.
+        """
+        cores = sorted(os.sched_getaffinity(0)) if sys.platform == "linux" else []
+        if len(cores) == len(self.workers):
+            for number, worker in enumerate(self.workers):
+                worker.core = cores[(number + os.getpid()) % len(cores)]  # Two runs should not start on the same one.
+                worker.keep_to_core()
 
     def enlist(self, workers: Sequence[Asker], instead: bool = False) -> None:
         """Take on workers in other processes or on other machines."""

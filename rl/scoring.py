@@ -20,6 +20,8 @@ class Scorer:
         self.run, self.db, self.judges = run, run.db, judges
         self.pool: Pool[int, Attempt, Outcome] = Pool(self._judge, threads=1)
         self.running: dict[int, Attempt] = {}
+        if len(judges) == 1:  # The workers of several tasks would collide.
+            judges[run.tasks[0].id].spread_over_cores()
 
     def begin(self, attempts: Sequence[Attempt], urgency: Callable[[Attempt], float] = lambda _: 0.0) -> None:
         """Start judging stored attempts, without waiting, and store any outcomes that have come in meanwhile."""
