@@ -7,6 +7,7 @@ attention function serves sampling, where each new token also attends to its own
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -65,13 +66,7 @@ class Tree:
             if query.is_cuda and (block.mask is not None or query.dtype == torch.float32):
                 # Of CUDA's fused kernels only flash attention shares keys between heads, and it takes neither.
                 keys, values = (x.repeat_interleave(query.shape[1] // key.shape[1], 1) for x in (keys, values))
-            mask = causal_lower_right(block.size, len(block.keys)) if block.mask is None else block.mask
-            grouped = keys.shape[1] < query.shape[1]
-            outputs.append(
-                scaled_dot_product_attention(queries, keys, values, mask, scale=scale, enable_gqa=grouped).transpose(
-                    1, 2
-                )
-            )
+            outputs.append(_attend_block(queries, keys, values, block.mask, scale).transpose(1, 2))
         return torch.cat(outputs, 1)
 
     def _block(self, start: int, stop: int) -> Block:
@@ -117,6 +112,15 @@ class Cache:
         stored[:, :, :, length : length + 1] = new
         self.own[layer] = stored, length + 1
         return stored[:, :, :, : length + 1]
+
+
+def _attend_block(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: float) -> Tensor:
+    attention = partial(scaled_dot_product_attention, scale=scale, enable_gqa=key.shape[1] < query.shape[1])
+    size, prefix = query.shape[2], key.shape[2] - query.shape[2]
+    if mask is None and query.is_cpu and size >= prefix:
+        # A CPU would build a mask for the offset. Blank queries for the prefix make the problem square, and need none.
+        return attention(pad(query, (0, 0, prefix, 0)), key, value, is_causal=True)[:, :, prefix:]
+    return attention(query, key, value, causal_lower_right(size, size + prefix) if mask is None else mask)
 
 
 def _attention(
