@@ -62,7 +62,8 @@ def url(tiny, tmp_path_factory):
             process_group=0,
         )
     try:
-        wait_for(lambda: server.poll() is not None or served(f"http://127.0.0.1:{port}/v1"), seconds=400)
+        client = Client(f"http://127.0.0.1:{port}/v1", 10)
+        wait_for(lambda: server.poll() is not None or client.models(), seconds=400)
         assert server.poll() is None, log.read_text()
         yield f"http://127.0.0.1:{port}/v1"
     finally:
