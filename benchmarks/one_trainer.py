@@ -10,20 +10,21 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+import torch
+
 Work = dict[str, Any]
 
 
 def ours(work: Work) -> list[float]:
     from upslope.rl import rewards
-    from upslope.rl.config import Config
+    from upslope.rl.defaults import complete
     from upslope.rl.generators.local import Local
     from upslope.rl.generators.policy import Job
     from upslope.rl.model import Model
     from upslope.rl.trainer import Batch, Rollout, Trainer
 
-    config = Config(
-        model=work["model"], dtype=work["dtype"], context=8192, reply_tokens=work["tokens"], learning_rate=1e-5
-    )
+    settings = {"model": work["model"], "dtype": work["dtype"], "device": work["device"], "generator": "transformers"}
+    config = complete(settings | {"context": 8192, "reply_tokens": work["tokens"], "learning_rate": 1e-5}, learns=True)
     model, marks, numbers = Model(config, trainable=True), [], random.Random(0)
     model.chat.ends.clear()  # Every reply runs to the limit, as the peer's do.
     engine, samples = Local(model, config), work["samples"]
@@ -65,7 +66,7 @@ def stock(work: Work) -> list[float]:
 
     args = GRPOConfig(
         "out",
-        use_cpu=True,
+        use_cpu=work["device"] == "cpu",
         bf16=work["dtype"] == "bfloat16",
         model_init_kwargs={"dtype": work["dtype"]},
         gradient_checkpointing=False,
@@ -92,4 +93,5 @@ def stock(work: Work) -> list[float]:
 if __name__ == "__main__":
     marks = {"ours": ours, "stock": stock}[sys.argv[1]](json.loads(Path(sys.argv[2]).read_text()))
     seconds = [after - before for before, after in pairwise(marks)]
-    print(json.dumps({"seconds": seconds, "gib": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20}))
+    peak = torch.cuda.max_memory_allocated() or resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    print(json.dumps({"seconds": seconds, "gib": peak / 2**30}))

@@ -21,13 +21,15 @@ COMPARISONS: dict[str, Callable[[], float]] = {
 OTHERS: dict[str, Callable[[], object]] = {"bf16": lambda: steps.step("bfloat16"), "growth": steps.growth}
 OTHERS |= {function.__name__: function for function in (scale.million, scale.commands, scale.cache, scale.stragglers)}
 
+ON_REQUEST: dict[str, Callable[[], object]] = {"step_gpu": steps.step_gpu}
+
 if __name__ == "__main__":
-    everything, results = COMPARISONS | OTHERS, {}
+    everything, results = COMPARISONS | OTHERS | ON_REQUEST, {}
     if unknown := set(sys.argv[1:]) - everything.keys():
         sys.exit(f"There is no benchmark {', '.join(unknown)}. Known: {', '.join(everything)}.")
     # Stragglers only sleep, so in a full run they take their ten minutes beside the rest.
     beside = None if sys.argv[1:] else subprocess.Popen([sys.executable, __file__, "stragglers"])
-    for name in sys.argv[1:] or [name for name in everything if name != "stragglers"]:
+    for name in sys.argv[1:] or [name for name in COMPARISONS | OTHERS if name != "stragglers"]:
         with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
             results[name] = everything[name]()
     if beside and beside.wait():

@@ -17,6 +17,8 @@ from upslope.rl.edits import line
 
 MODEL = MACHINE["cpu"]["model"]
 LONG_LAYERS = 6
+QWEN3_4B = {"hidden_size": 2560, "intermediate_size": 9728, "num_hidden_layers": 36, "tie_word_embeddings": True}
+QWEN3_4B |= {"num_attention_heads": 32, "num_key_value_heads": 8, "head_dim": 128, "vocab_size": 151936}
 
 
 def step(dtype: str = "float32") -> float:
@@ -41,13 +43,25 @@ def step_long() -> float:
     folder, tokenizer = Path("short-model").resolve(), AutoTokenizer.from_pretrained(MODEL)
     AutoModelForCausalLM.from_pretrained(MODEL, num_hidden_layers=LONG_LAYERS).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
-    words = [
-        tokenizer.encode(f" {word}")[0]
-        for word in ["the", "sum", "of", "each", "circle", "in", "square", "is", "large"]
-    ]
     work = {"model": str(folder), "dtype": "float32", "samples": 16, "tokens": 256}
-    work["prompts"] = [[Random(n).choices(words, k=2000)] for n in range(3)]
+    work["prompts"] = [[_words(tokenizer, 2000, seed)] for seed in range(3)]
     return _compare("step_long", work, micro_batch=1)
+
+
+def step_gpu() -> float:
+    """The GPU default's shape and step, with random weights, sampled by transformers on both sides."""
+    import torch
+    from transformers import AutoModelForCausalLM, AutoTokenizer, Qwen3Config
+
+    folder, tokenizer = Path("gpu-model").resolve(), AutoTokenizer.from_pretrained(MODEL)
+    with torch.device("cuda"):
+        shape = Qwen3Config(**QWEN3_4B, eos_token_id=tokenizer.eos_token_id)
+        AutoModelForCausalLM.from_config(shape, dtype=torch.bfloat16).save_pretrained(folder)
+    torch.cuda.empty_cache()
+    tokenizer.save_pretrained(folder)
+    work = {"model": str(folder), "device": "cuda", "dtype": "bfloat16", "samples": 8, "tokens": 256}
+    work["prompts"] = [[_words(tokenizer, 1500, 4 * step + group) for group in range(4)] for step in range(3)]
+    return _compare("step_gpu", work, micro_batch=4)
 
 
 def growth() -> None:
@@ -73,11 +87,15 @@ def growth() -> None:
         )
 
 
+def _words(tokenizer: Any, count: int, seed: int) -> list[int]:
+    return Random(seed).choices(tokenizer.encode(" the sum of each circle in square is large"), k=count)
+
+
 def _compare(name: str, work: dict[str, Any], micro_batch: int) -> float:
     """The first step warms up, and is left out. On a CPU the peer does best with small micro-batches."""
 
     def run(python: Path, which: str, **more: int) -> dict[str, Any]:
-        Path("work.json").write_text(json.dumps(work | more))
+        Path("work.json").write_text(json.dumps({"device": "cpu"} | work | more))
         quiet = os.environ | {"HF_HUB_DISABLE_TELEMETRY": "1"}
         return result_of(python / "python", HERE / "one_trainer.py", which, "work.json", env=quiet)
 

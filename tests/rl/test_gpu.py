@@ -1,5 +1,6 @@
 """What only a GPU can show. `make test-gpu` runs these and prints their times; it downloads the default model."""
 
+import random
 import subprocess
 import time
 from pathlib import Path
@@ -8,7 +9,11 @@ import pytest
 import torch
 from helpers import BIN, ROOT, as_json, free_port, judge_of, make_task, training, upslope
 
+from upslope.buffers.records import Rollout
 from upslope.rl import sharing
+from upslope.rl.config import Config
+from upslope.rl.model import Model
+from upslope.rl.trainer import Trainer
 
 pytestmark = pytest.mark.gpu
 
@@ -38,6 +43,23 @@ def test_the_sampler_follows_large_updates_on_every_gpu(tiny, guess, generator):
     options = ["--task", guess, "--model", tiny, "--generator", generator, "--learning-rate", 0.01, "--steps", 6]
     figures = launch(*options, "--vllm", "enforce-eager=true", processes=torch.cuda.device_count())
     assert max(each["gap"] for each in figures) < 0.05 and figures[0]["processes"] == torch.cuda.device_count()
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-3), ("bfloat16", 0.1)])
+def test_the_shared_gradient_is_the_plain_one(tiny, dtype, tolerance):
+    numbers = random.Random(0)
+    prompts = [numbers.choices(range(1, 257), k=count) for count in (40, 700)]
+    replies = [numbers.choices(range(1, 257), k=count) for count in (1, 7, 300, 20, 5, 600, 12, 3)]
+    batch = [(Rollout(prompts[n // 4], reply, [0.0] * len(reply)), n % 4 - 1.5) for n, reply in enumerate(replies)]
+    config, gradients = Config(model=str(tiny), device="cuda", dtype=dtype, context=2048), []
+    for shares in (True, False):
+        model = Model(config, trainable=True)
+        if not shares:
+            model.shares = False
+            model.network.set_attn_implementation("sdpa")
+        Trainer(model, config, Path("out")).accumulate(model.network, batch)
+        gradients.append(torch.cat([w.grad.flatten() for w in model.network.parameters() if w.requires_grad]))
+    assert (gradients[0] - gradients[1]).norm() < tolerance * gradients[1].norm()
 
 
 def test_shared_attention_is_fused_exact_and_linear_in_the_group():
