@@ -1,6 +1,8 @@
 """A run's one record: every attempt, with its prompt, reply, outcome and lineage."""
 
+import hashlib
 import sqlite3
+from array import array
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -10,12 +12,14 @@ import msgspec
 from msgspec.structs import astuple, replace
 
 from upslope.buffers import schema
-from upslope.buffers.records import LAST_STEP, Attempt, Details, Key, Prompt, Rollout, Seconds
+from upslope.buffers.fingerprint import is_deterministic
+from upslope.buffers.records import LAST_STEP, Attempt, Details, Key, Prompt, Rollout, Seconds, Step
 from upslope.envs import files
 from upslope.envs.outcome import Outcome, Split, Status
 
 T = TypeVar("T")
 COLUMNS = ", ".join(Attempt.__struct_fields__)
+STEP = f"id / {Key(1).id}"
 SLOTS = ", ".join("?" * len(Attempt.__struct_fields__))
 
 
@@ -77,13 +81,21 @@ class Database:
                 duplicates |= {id for (id,) in marked}
         return duplicates
 
-    def finish(self, attempt: Attempt, outcome: Outcome, fitness: float | None) -> None:
+    def finish(self, attempt: Attempt, outcome: Outcome, fitness: float | None, keep: bool = False) -> None:
+        """Store an outcome. Its solution and instances can be large, so they are kept only for a new best."""
         if self.sql.execute("SELECT status FROM attempts WHERE id = ?", (attempt.id,)).fetchone()[0]:
             return  # It turned out to be a duplicate while it ran.
         best = self.best(attempt.task) if fitness is not None else None
         record = fitness is not None and (best is None or (fitness, -attempt.id) > (best.fitness, -best.id))
         with self.sql:
-            self.revise(attempt.id, outcome if record else replace(outcome, solution=None, instances=None), fitness)
+            self.revise(
+                attempt.id, outcome if record or keep else replace(outcome, solution=None, instances=None), fitness
+            )
+            if fitness is not None:
+                vector, counts = array("d", outcome.vector).tobytes(), attempt.origin == "reply"
+                digest = hashlib.blake2b(vector, digest_size=8).digest() if len(vector) > 8 else outcome.score
+                row = attempt.id, attempt.task, fitness, counts and is_deterministic(attempt.source or "")
+                self.sql.execute("REPLACE INTO behaviours VALUES (?, ?, ?, ?, ?, ?)", (*row, digest, vector))
 
     @contextmanager
     def durably(self) -> Iterator[None]:
@@ -163,6 +175,26 @@ class Database:
         row = self.sql.execute("SELECT value FROM details WHERE id = ?", (id,)).fetchone()
         return msgspec.json.decode(row[0], type=Details) if row else Details()
 
+    def behaviour(self, id: int) -> str:
+        """A name that valid programs share exactly when they have the same score on every instance."""
+        return self.sql.execute("SELECT quote(digest) FROM behaviours WHERE id = ?", (id,)).fetchone()[0]
+
+    def vector(self, id: int) -> list[float]:
+        row = self.sql.execute("SELECT vector FROM behaviours WHERE id = ?", (id,)).fetchone()
+        return array("d", row[0] or b"").tolist() if row else []
+
+    def distinct(self, task: str, count: int) -> list[int]:
+        """The oldest program of each of the best behaviours, the best first."""
+        query = """SELECT min(id) FROM behaviours JOIN attempts USING (id)
+                   WHERE attempts.task = ? AND attempts.fitness IS NOT NULL GROUP BY digest
+                   ORDER BY attempts.fitness DESC, 1 LIMIT ?"""
+        return [id for (id,) in self.sql.execute(query, (task, count))]
+
+    def diversity(self, task: str, least_fitness: float = -1e308) -> int:
+        """The number of distinct vectors among the deterministic programs of the model's replies."""
+        query = "SELECT count(DISTINCT digest) FROM behaviours WHERE counts AND task = ? AND fitness >= ?"
+        return self.sql.execute(query, (task, least_fitness)).fetchone()[0]
+
     def prompt(self, id: int) -> Prompt:
         group = Key.of(id)._replace(sample=0).id
         return Prompt(*self.sql.execute("SELECT user, prefill FROM prompts WHERE id = ?", (group,)).fetchone())
@@ -201,6 +233,26 @@ class Database:
         query = f"SELECT total(tokens), {times} FROM steps WHERE step >= ?"
         tokens, *seconds = self.sql.execute(query, (since_step,)).fetchone()
         return int(tokens), Seconds(*seconds)
+
+    def steps(self) -> list[Step]:
+        counts = dict(self.sql.execute(f"SELECT {STEP}, count(*) FROM attempts WHERE origin = 'reply' GROUP BY 1"))
+        seconds = " + ".join(f"{name}_seconds" for name in Seconds.__struct_fields__)
+        rows = self.sql.execute(f"SELECT step, tokens, {seconds}, training FROM steps ORDER BY step")
+        return [
+            Step(step, counts.get(step, 0), *spent, msgspec.json.decode(figures or "{}"))
+            for step, *spent, figures in rows
+        ]
+
+    def top_fitness_by_step(self, task: str, confirmed: bool) -> dict[int, float]:
+        query = f"SELECT {STEP}, max(fitness) FROM attempts WHERE task = ? AND fitness IS NOT NULL"
+        return dict(self.sql.execute(f"{query} {'AND confirmed' * confirmed} GROUP BY 1", (task,)))
+
+    def reply_counts(self, task: str) -> tuple[int, int, int]:
+        """All replies, the valid ones, and those that beat their parent before any tuning."""
+        query = """SELECT count(*), count(child.fitness), count(nullif(child.fitness > parent.fitness, 0))
+                   FROM attempts child LEFT JOIN attempts parent ON parent.id = child.parent
+                   WHERE child.origin = 'reply' AND child.task = ?"""
+        return self.sql.execute(query, (task,)).fetchone()
 
     def _attempts(self, where: str, *values: Any) -> list[Attempt]:
         attempts = [Attempt(*row) for row in self.sql.execute(f"SELECT {COLUMNS} FROM attempts WHERE {where}", values)]

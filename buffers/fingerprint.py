@@ -2,17 +2,40 @@
 
 import ast
 import hashlib
-import warnings
+import re
+
+from upslope.envs import blocks
+
+CHANCE = {"random", "secrets", "uuid", "time", "datetime", "urandom"}
 
 
 def fingerprint(source: str) -> bytes:
     return hashlib.blake2b(_canonical(source).encode(errors="replace"), digest_size=16).digest()
 
 
+def is_deterministic(source: str) -> bool:
+    """Whether a program does without random numbers and clocks. An import that is never used does not count."""
+    if not any(word in source for word in CHANCE):
+        return True
+    try:
+        nodes = list(ast.walk(blocks.parse(source)))
+    except (SyntaxError, ValueError, RecursionError):  # Another language.
+        return not re.search(r"\b(rand|random|random_device|time|clock)\b", source)
+    imports = [node for node in nodes if isinstance(node, ast.Import | ast.ImportFrom)]
+    drawn = CHANCE | {
+        alias.asname or alias.name
+        for node in imports
+        for alias in node.names
+        if CHANCE & set(f"{getattr(node, 'module', '')}.{alias.name}".split("."))
+    }
+    modules = {(alias.asname or alias.name) for node in imports for alias in node.names}
+    names = {node.id for node in nodes if isinstance(node, ast.Name)} & modules
+    return not (names & drawn or any(getattr(node, "attr", "") in ("random", "urandom") for node in nodes))
+
+
 def _canonical(source: str) -> str:
     try:
-        with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(source)
+        tree = blocks.parse(source)
         if "__doc__" not in source:
             _drop_bare_strings(tree)
         return ast.unparse(tree)

@@ -70,6 +70,17 @@ class Rollout(msgspec.Struct, frozen=True):
     reply: list[int]
     logprobs: list[float]
     forced: tuple[int, int] = (0, 0)  # The span of the reply that we put in, which is not trained on.
+    opener: int = 0  # The reply's first tokens were given to the model, which learns them only where they paid.
+
+
+class Step(NamedTuple):
+    """A closed step in figures."""
+
+    step: int
+    replies: int
+    tokens: int
+    seconds: float
+    training: dict[str, float]  # Of its update, if there was one.
 
 
 class Seconds(msgspec.Struct):

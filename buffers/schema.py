@@ -8,7 +8,20 @@ from pathlib import Path
 from upslope.envs.errors import MachineError, UserError
 
 APPLICATION_ID = int.from_bytes(b"UPSL")
-FORMAT = 1
+FORMAT = 2
+
+# A valid program's score on each instance, as doubles. Replies that use no random numbers count towards diversity.
+BEHAVIOURS = """
+CREATE TABLE behaviours (
+    id INTEGER PRIMARY KEY, task TEXT NOT NULL, fitness REAL NOT NULL, counts INTEGER NOT NULL, digest, vector BLOB
+);
+CREATE INDEX by_digest ON behaviours (task, digest, fitness) WHERE counts;
+"""
+# Format 1 kept no vectors, so its programs are told apart by their scores.
+BEHAVIOURS_OF_FORMAT_1 = """
+SELECT id, task, fitness, origin = 'reply' AND source NOT LIKE '%random%' AS counts, score AS digest, NULL AS vector
+FROM attempts WHERE fitness IS NOT NULL
+"""
 
 SCHEMA = f"""
 PRAGMA application_id = {APPLICATION_ID};
@@ -40,7 +53,7 @@ CREATE TABLE assessments (  -- JSON: a program's outcome on instances that the s
     id INTEGER, split TEXT, value TEXT NOT NULL, PRIMARY KEY (id, split)
 );
 CREATE TABLE rollouts (id INTEGER PRIMARY KEY, value BLOB NOT NULL);  -- MessagePack: tokens and log-probabilities.
-"""
+{BEHAVIOURS}"""
 
 
 def damaged(path: Path, cause: object) -> UserError:
@@ -54,14 +67,19 @@ def connect(path: Path, write: bool) -> sqlite3.Connection:
     try:
         if connection.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
             raise damaged(path, "it is empty, or not Upslope's")
-        if (found := connection.execute("PRAGMA user_version").fetchone()[0]) != FORMAT:
+        if (found := connection.execute("PRAGMA user_version").fetchone()[0]) not in (1, FORMAT):
             raise UserError(f"{path} is in format {found}, and this Upslope reads format {FORMAT}. Upgrade Upslope.")
+        if found == 1 and not write:  # Reading never changes a run.
+            connection.execute(f"CREATE TEMP VIEW behaviours AS {BEHAVIOURS_OF_FORMAT_1}")
         if not write:
             connection.execute("BEGIN")  # One consistent view of a run that may be going on.
         elif (verdict := connection.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
             raise damaged(path, verdict.splitlines()[-1])
         else:  # A commit survives the death of the process at once, and a power cut once its step has closed.
             connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")
+        if found == 1 and write:
+            filling = f"INSERT INTO behaviours {BEHAVIOURS_OF_FORMAT_1}"
+            connection.executescript(f"BEGIN; {BEHAVIOURS} {filling}; PRAGMA user_version = {FORMAT}; COMMIT")
     except BaseException:
         connection.close()
         raise

@@ -2,6 +2,7 @@
 
 import ast
 import re
+import warnings
 from collections.abc import Callable
 from itertools import accumulate
 
@@ -32,6 +33,16 @@ def split(source: str) -> list[str]:
     return parts if len(parts) > 1 else ["", source, ""]
 
 
+def without_markers(text: str) -> str:
+    return "".join(line for line in lines_of(text) if "EVOLVE-BLOCK-" not in line or not MARKER.match(line))
+
+
+def parse(source: str) -> ast.Module:
+    """Without warnings: a model's program is no concern of the user's terminal."""
+    with warnings.catch_warnings(action="ignore"):
+        return ast.parse(source)
+
+
 def editable_spans(source: str) -> list[range]:
     """The character offsets of each block."""
     spans, start = [], 0
@@ -42,7 +53,7 @@ def editable_spans(source: str) -> list[range]:
     return spans
 
 
-def extents(source: str) -> Callable[[ast.expr], tuple[int, int]]:
+def extents(source: str) -> Callable[[ast.expr | ast.stmt], tuple[int, int]]:
     """A function that gives the character offsets at which a node of the source starts and ends."""
     lines = lines_of(source)
     starts = [0, *accumulate(map(len, lines))]

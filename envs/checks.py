@@ -1,12 +1,15 @@
 """Tries a task as a search would, to find its faults before any model time is spent."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
+from upslope.envs import adapters
 from upslope.envs.errors import UserError
 from upslope.envs.judge import Judge
 from upslope.envs.outcome import Outcome, Status
+from upslope.envs.sandbox.protocol import Mode
+from upslope.envs.task import Task
 
 # Appended to the seed. It spoils whatever the seed's functions return to their caller, but not to each other.
 SPOILER = """
@@ -61,10 +64,14 @@ class Finding(NamedTuple):
     detail: str
 
 
-def check(new_judge: Callable[[], Judge]) -> tuple[list[Finding], Outcome]:
+def check(task: Task, sandbox: Mode) -> tuple[list[Finding], Outcome]:
     """The findings, and the seed's outcome once its worker is warm."""
-    with new_judge() as judge, new_judge() as other:
-        task, first = judge.task, judge.score(judge.task.seed)
+    with Judge(task, sandbox, workers=1) as judge, Judge(task, sandbox, workers=1) as other:
+        if not task.seed:
+            told = _told(first := judge.score(adapters.probe(task)))
+            judged = first.status == Status.OK or not task.is_protected  # An evaluator may refuse such a program.
+            return [Finding("judges a program that does nothing", judged, told.splitlines()[0])], first
+        first = judge.score(task.seed)
         seeds = [first, *map(judge.score, task.more_seeds)]
         findings = [
             Finding("seed scores", all(seed.status == Status.OK for seed in seeds), "; ".join(map(_told, seeds)))
@@ -74,7 +81,7 @@ def check(new_judge: Callable[[], Judge]) -> tuple[list[Finding], Outcome]:
         warm = judge.score(task.seed)
         findings.append(_rescoring(judge, [first, warm, other.score(task.seed)]))
         findings += _extras(judge, first)
-        findings.append(_garbage(judge, first.score))
+        findings += [] if task.adapter else [_garbage(judge, first.score)]
     return findings, warm
 
 
@@ -87,7 +94,8 @@ def _rescoring(judge: Judge, outcomes: list[Outcome]) -> Finding:
             "rescoring agrees", passed, f"noisy: {scores} on the same random seeds, {_told(fresh)} on others"
         )
     if len(set(scores)) > 1:
-        return Finding("rescoring agrees", False, f"{scores}. If the noise is meant, set `repeats` in task.toml")
+        remedy = "set `repeats` in task.toml" if judge.task.is_protected else "use --param repeats=3"
+        return Finding("rescoring agrees", False, f"{scores}. If the noise is meant, {remedy}")
     return Finding("rescoring agrees", True, "in the same process and in a new one")
 
 

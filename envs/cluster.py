@@ -67,6 +67,8 @@ def scoring_on(address: str, judges: Mapping[str, Judge], sandbox: Mode, workers
 
 
 def pack(task: Task, sandbox: Mode) -> Parcel:
+    if task.adapter:
+        raise UserError(f"--ray scores native tasks only, and {task.id} is in another tool's format.")
     paths = {file for path in (*task.folders, *task.data, *task.spec.grants.read) for file in _files_in(Path(path))}
     if sum(path.stat().st_size for path in paths) > MAX_PARCEL_BYTES:
         raise UserError(

@@ -1,10 +1,13 @@
 """Reading what users write, and writing what must survive a crash."""
 
+import fcntl
 import hashlib
 import json
 import os
 import re
-from collections.abc import Callable
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -77,3 +80,22 @@ def digest(path: Path) -> str | None:
         return None
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "upslope")
+
+
+@contextmanager
+def made_once(folder: Path) -> Iterator[Path | None]:
+    """An empty folder to fill, which then becomes `folder`; or None, if this or another process has made it."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with folder.with_name(f".{folder.name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if folder.exists():
+            yield None
+            return
+        shutil.rmtree(partial := folder.with_name(f".{folder.name}.partial"), ignore_errors=True)
+        partial.mkdir()
+        yield partial
+        partial.rename(folder)

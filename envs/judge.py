@@ -11,8 +11,9 @@ import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Protocol, Self
+from typing import Any, ClassVar, Protocol, Self
 
+from upslope.envs import files
 from upslope.envs.errors import MachineError
 from upslope.envs.outcome import Outcome, Split, Status
 from upslope.envs.sandbox.channel import PLAIN_ENVIRONMENT, Channel, spawn
@@ -20,6 +21,7 @@ from upslope.envs.sandbox.protocol import RANDOM_SEED, Mode, Policy
 from upslope.envs.task import Task
 
 TRIES = 3
+WARM_TASKS = 8
 
 
 def usable_cores() -> int:
@@ -45,6 +47,9 @@ class Asker(Protocol):
 class Worker:
     """A verifier's process, started when it is first needed and again after it dies."""
 
+    resting: ClassVar[dict["Worker", None]] = {}  # Those with a process and no work, the longest first.
+    resting_lock = threading.Lock()
+
     def __init__(self, task: Task, policy: Policy) -> None:
         self.task, self.policy = task, policy
         self.running: tuple[subprocess.Popen[bytes], Channel] | None = None
@@ -54,14 +59,25 @@ class Worker:
 
     def ask(self, *request: Any) -> Any:
         """A failure that is not the candidate's is tried again on fresh processes, then raised."""
+        with self.resting_lock:
+            self.resting.pop(self, None)
         for _ in range(TRIES):
             answer = self._try(request)
             if not isinstance(answer, MachineError):
                 break
             self.stop()
+        self._rest()
         if isinstance(answer, Exception):
             raise answer
         return answer
+
+    def _rest(self) -> None:
+        """A suite has hundreds of tasks, and memory for the processes of a few."""
+        with self.resting_lock:
+            self.resting[self] = None
+            while len({worker.task.verifier for worker in self.resting}) > WARM_TASKS:
+                del self.resting[oldest := next(iter(self.resting))]
+                oldest.stop()
 
     def _try(self, request: tuple[Any, ...]) -> Any:
         try:
@@ -121,7 +137,7 @@ class Judge:
             sandbox,
             task.spec.limits,
             task.spec.grants,
-            [os.path.abspath(str(path)) for path in (package, *task.folders, *task.data, *hide)],
+            [os.path.abspath(str(path)) for path in (package, *task.folders, *task.data, *task.hidden, *hide)],
         )
         count = workers or usable_cores()
         self.workers = [Worker(task, policy) for _ in range(min(count, task.spec.limits.workers or count))]
@@ -166,7 +182,8 @@ class Judge:
 
     def verifier_files(self) -> dict[str, str | None]:
         """Digests of the files that the verifier has used so far, by their path from evaluate.py's folder."""
-        return self.ask("files")
+        folder = Path(self.task.verifier).parent
+        return {name: files.digest(folder / name) for name in self.task.depends} or self.ask("files")
 
     def ask(self, *request: Any) -> Any:
         worker = self.idle.get()
@@ -181,4 +198,6 @@ class Judge:
     def __exit__(self, *_: object) -> None:
         for worker in self.workers:
             worker.closed = True
+            with Worker.resting_lock:
+                Worker.resting.pop(worker, None)
             worker.stop()

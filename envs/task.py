@@ -10,13 +10,19 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import msgspec
+from msgspec.structs import replace
 
-from upslope.envs import blocks, files
+from upslope.envs import adapters, blocks, files
 from upslope.envs.errors import UserError, suggest
 
 BUILT_IN = Path(__file__).with_name("tasks")
 MAX_PROGRAM_CHARS = 200_000
 NOT_DATA = re.compile(r"(^|/)(\.|~\$|__MACOSX|readme|licen[cs]e|thumbs\.db|desktop\.ini)|\.md$", re.IGNORECASE)
+
+UNPROTECTED = (
+    "The evaluator of {} loads the program into its own process. The sandbox protects this machine, but not the score: "
+    "a program could forge it. Read the best program before you rely on it."
+)
 
 Seconds = Annotated[float, msgspec.Meta(gt=0, le=1e6)]
 Count = Annotated[int, msgspec.Meta(ge=1, le=1 << 30)]
@@ -30,6 +36,7 @@ class Limits(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     files_mb: Count = 64
     answer_mb: Annotated[int, msgspec.Meta(ge=1, le=1024)] = 16
     workers: Count | None = None  # Programs scored at a time, at most: for a task that times them, or needs a GPU.
+    stack_mb: Count | None = None  # Of the commands that it runs, if not the system's usual size.
 
 
 class Grants(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -40,6 +47,7 @@ class Grants(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     gpu: bool = False
     deny_imports: list[str] = []
     preload: list[str] = []  # Modules imported once for all programs, to save time.
+    commands: bool = False  # Run the system's programs, such as a compiler, and those that it builds.
 
 
 class Range(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -69,8 +77,11 @@ class Spec(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     version: int = 1
     extends: str | None = None  # A built-in id or a relative path; it supplies whatever this folder lacks.
     main: str | None = None  # An expression that an exported program prints when run alone.
+    resume: str | None = None  # In place of the seed's block: code that hands the solution `START` back as it is.
     limits: Limits = Limits()
     repeats: Annotated[int, msgspec.Meta(ge=1, le=1000)] = 1  # Above 1 for a noisy task: scores are means.
+    failure_score: float | None = None  # What a failed attempt counts as in Score@k and Avg@k, if not as the seed.
+    language: str = "python"
     grants: Grants = Grants()
     params: dict[str, Any] = {}
     allowed: dict[str, list[Any] | Range] = {}  # The values that a parameter may take.
@@ -87,10 +98,30 @@ class Task(msgspec.Struct, frozen=True):
     data: list[str] = []  # Files, with folders already opened up.
     more_seeds: list[str] = []
     exact_timeout: bool = False  # The user set the time limit, so it does not grow with the data.
+    # For a folder in another tool's format:
+    adapter: str | None = None
+    suffix: str = ".py"
+    depends: list[str] = []  # The files that its scores depend on, by their path from the verifier's folder.
+    hidden: list[str] = []  # Paths in it that may hold secrets.
+    settings: dict[str, Any] = {}  # What its own config asks of a run.
+    notes: list[str] = []
 
     @property
     def noisy(self) -> bool:
         return self.spec.repeats > 1
+
+    @property
+    def is_python(self) -> bool:
+        return self.spec.language == "python"
+
+    @property
+    def is_protected(self) -> bool:
+        """Whether the score is worked out where the candidate cannot reach."""
+        return self.adapter in (None, "algorithmic")
+
+    @property
+    def remarks(self) -> list[str]:
+        return [*self.notes, *([] if self.is_protected else [UNPROTECTED.format(self.id)])]
 
     @property
     def name(self) -> str:
@@ -115,11 +146,19 @@ def locate(name: str, start: Path = Path()) -> Path:
     if name in built_in_ids():
         return BUILT_IN / name
     folder = (start / Path(name).expanduser()).resolve()
-    if (folder / "task.toml").is_file():
+    if (folder / "task.toml").is_file() or adapters.format_of(folder):
         return folder
     if folder.exists():
-        raise UserError(f"{name} is not a task folder: one holds task.toml, seed.py and evaluate.py.")
+        raise UserError(
+            f"{name} is not a task folder: one holds task.toml, seed.py and evaluate.py, "
+            "or is in the format of Frontier-CS, OpenEvolve or ShinkaEvolve."
+        )
     raise UserError(f"There is no built-in task or folder called '{name}'. {suggest(name, built_in_ids())}")
+
+
+def with_whole_path(name: str, start: Path) -> str:
+    """A task that a file names, as it can be found from any working folder."""
+    return name if name in built_in_ids() or not (start / name).exists() else str((start / name).resolve())
 
 
 def read_program(path: Path) -> str:
@@ -133,8 +172,7 @@ def load_tasks(
     names: Sequence[str], params: Mapping[str, Any] = {}, data: Sequence[str] = (), timeout: float | None = None
 ) -> list[Task]:
     """Load tasks, giving each parameter to those that declare it."""
-    data_files = list(dict.fromkeys(file for path in data for file in _data_files(path)))
-    tasks = [_load(name, params, data_files, timeout) for name in names]
+    tasks = [load_task(name, params, data, timeout) for name in names]
     declared = {name for task in tasks for name in task.spec.params}
     for name in params.keys() - declared:
         raise UserError(f"The task has no parameter '{name}'. {suggest(name, declared)}")
@@ -143,20 +181,39 @@ def load_tasks(
     return tasks
 
 
-def _load(name: str, params: Mapping[str, Any], data: list[str], timeout: float | None) -> Task:
-    table, folders = _read_spec(locate(name), [])
-    spec = files.convert(table, Spec, str(folders[0] / "task.toml"))
-    readable = [str(_find(os.path.expanduser(path), folders).resolve()) for path in spec.grants.read]
-    spec = msgspec.structs.replace(
-        spec,
-        params={key: _parameter(spec, key, params[key]) if key in params else spec.params[key] for key in spec.params},
-        known=Known() if data or spec.params.keys() & params.keys() else spec.known,
-        limits=msgspec.structs.replace(spec.limits, seconds=timeout or spec.limits.seconds),
-        grants=msgspec.structs.replace(spec.grants, read=readable),
+def load_task(
+    name: str, params: Mapping[str, Any] = {}, data: Sequence[str] = (), timeout: float | None = None
+) -> Task:
+    folder, data = locate(name), list(dict.fromkeys(file for path in data for file in _data_files(path)))
+    task = _native(folder, data) if (folder / "task.toml").is_file() else adapters.load(folder, params, data)
+    spec, limits, grants = task.spec, task.spec.limits, task.spec.grants
+    if data and not task.data:
+        raise UserError(f"The task {task.id} takes no --data: its evaluator brings its own.")
+    values = {key: _parameter(spec, key, params[key]) if key in params else spec.params[key] for key in spec.params}
+    if not task.is_protected:  # With no task.toml to edit, these are parameters.
+        readable = [str(Path(path).expanduser().resolve()) for path in values["read"]]
+        for path in (path for path in readable if not os.path.exists(path)):
+            raise UserError(f"Parameter read: {path} does not exist.")
+        grants = replace(grants, read=grants.read + readable, env=grants.env + values["env"])
+        limits = files.convert(msgspec.to_builtins(limits) | {"memory_mb": values["memory_mb"]}, Limits, "Parameters")
+        spec, values = replace(spec, repeats=min(max(values["repeats"], 1), 1000)), values | {"read": readable}
+    known = Known() if data or values != spec.params else spec.known
+    spec = replace(
+        spec, params=values, known=known, limits=replace(limits, seconds=timeout or limits.seconds), grants=grants
     )
+    return replace(task, spec=spec, exact_timeout=bool(timeout))
+
+
+def _native(folder: Path, data: list[str]) -> Task:
+    table, folders = _read_spec(folder, [])
+    spec = files.convert(table, Spec, str(folders[0] / "task.toml"))
+    if spec.language != "python":
+        raise UserError(f"{folder / 'task.toml'}: a native task's programs are in Python.")
+    readable = [str(_find(os.path.expanduser(path), folders).resolve()) for path in spec.grants.read]
     first, verifier = _find("seed.py", folders), str(_find("evaluate.py", folders))
-    seed, *more_seeds = map(_read_seed, [first, *sorted(first.parent.glob("seed_*.py"))])
-    return Task(folders[0].name, spec, seed, verifier, list(map(str, folders)), data, more_seeds, bool(timeout))
+    seed, *more_seeds = map(read_seed, [first, *sorted(first.parent.glob("seed_*.py"))])
+    spec = replace(spec, grants=replace(spec.grants, read=readable))
+    return Task(folders[0].name, spec, seed, verifier, list(map(str, folders)), data, more_seeds)
 
 
 def _parameter(spec: Spec, name: str, given: Any) -> Any:
@@ -164,6 +221,7 @@ def _parameter(spec: Spec, name: str, given: Any) -> Any:
     if isinstance(given, str) and kind in (list, dict):
         with suppress(ValueError):
             given = json.loads(given)
+        given = given.split(",") if isinstance(given, str) and kind is list and name in ("read", "env") else given
     value = files.convert(str(given) if kind is str else given, kind, f"Parameter {name}")
     if isinstance(allowed, Range) and not allowed.min <= value <= allowed.max:
         raise UserError(f"Parameter {name} must be between {allowed.min:g} and {allowed.max:g}, not {value}.")
@@ -172,7 +230,7 @@ def _parameter(spec: Spec, name: str, given: Any) -> Any:
     return value
 
 
-def _read_seed(path: Path) -> str:
+def read_seed(path: Path) -> str:
     seed = read_program(path)
     try:
         blocks.split(seed)

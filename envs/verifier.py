@@ -21,7 +21,7 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from upslope.envs import files
+from upslope.envs import adapters, files
 from upslope.envs.errors import MachineError, UserError, suggest
 from upslope.envs.instances import Instances
 from upslope.envs.outcome import Outcome, Split, Status
@@ -38,13 +38,15 @@ class Verifier:
         self.task, self.sandboxes = task, sandboxes
         path = Path(task.verifier)
         try:
-            self.module = _import(path)
+            self.module = adapters.formats()[task.adapter] if task.adapter else _import(path)
         except (Exception, SystemExit) as error:
             raise UserError(f"Cannot load {path}: {self._describe(error)}") from None
         if not callable(getattr(self.module, "evaluate", None)):
             raise UserError(f"{path} must define `evaluate(program)`.")
-        self.driver = files.read(path.with_name("driver.py")) if _names(self.module.evaluate, "driver") else None
-        self.instances = Instances(task, self._hook)
+        driver = adapters.INSIDE / self.module.DRIVER if task.adapter else path.with_name("driver.py")
+        self.driver = files.read(driver) if _names(self.module.evaluate, "driver") else None
+        self.evaluator = "" if task.is_protected else files.read(path)  # It shares the candidate's process.
+        self.instances = Instances(replace(task, data=[]) if task.adapter else task, self._hook)
 
     def score(self, source: str, split: Split, seeds: Sequence[int]) -> Outcome:
         """Run a program under `evaluate`, once for each seed. It must succeed every time."""
@@ -73,11 +75,13 @@ class Verifier:
 
     def _run(self, source: str, instances: list[Any] | None, seed: int, limits: Limits) -> tuple[Candidate, Outcome]:
         def evaluate() -> Any:
-            program = Program(candidate, "program", source, seed)
-            driver = Program(candidate, "driver", self.driver) if self.driver else None
+            program = source if self.task.adapter else Program(candidate, "program", source, seed)
+            driver = (
+                Program(candidate, "driver", self.driver, seed if self.task.adapter else None) if self.driver else None
+            )
             return self._call(self.module.evaluate, program, instances=instances, seed=seed, driver=driver)
 
-        with self.sandboxes.suiting(source).start(limits) as candidate:
+        with self.sandboxes.suiting(source + self.evaluator).start(limits) as candidate:
             outcome = self._judge(evaluate, seed, limits)
         return candidate, candidate.failure or outcome
 
@@ -95,6 +99,8 @@ class Verifier:
             result = check()
         except (ImportError, OSError) as error:
             raise MachineError(f"the verifier failed: {self._describe(error)}") from None
+        except UserError:
+            raise
         except CandidateFailed as error:
             return Outcome(Status.ERROR, feedback=str(error))
         except (Exception, SystemExit) as error:
@@ -107,6 +113,8 @@ class Verifier:
         return self._outcome(result if isinstance(result, dict) else {"score": result})
 
     def _outcome(self, result: dict[Any, Any]) -> Outcome:
+        if self.task.adapter and "status" in result:
+            return Outcome(Status(result["status"]), feedback=_text(result["feedback"]))
         for key in result.keys() - RESULT_KEYS:
             raise UserError(f"{self.task.verifier} returned the unknown key '{key}'. {suggest(str(key), RESULT_KEYS)}")
         if result.get("retry"):
@@ -137,7 +145,7 @@ class Verifier:
 
     def _call(self, function: Callable[..., Any], subject: Any, **extras: Any) -> Any:
         """Pass `params` and the extras to a function that names them."""
-        extras["params"] = self.task.spec.params
+        extras |= {"params": self.task.spec.params} | ({"task": self.task} if self.task.adapter else {})
         return function(subject, **{name: extra for name, extra in extras.items() if _names(function, name)})
 
     def _describe(self, error: BaseException) -> str:

@@ -27,6 +27,10 @@ def step_of(checkpoint: Path) -> int:
     return int(checkpoint.name.removeprefix("step-"))
 
 
+def name_of(step: int) -> str:
+    return f"step-{step:06d}"
+
+
 def locate(name: str) -> Path:
     """The adapter that a user means: a checkpoint's folder, or a run for its newest."""
     path = Path(name).expanduser().resolve()
@@ -97,7 +101,7 @@ def _publish(run: Path, step: int, contents: Mapping[str, bytes]) -> None:
         for name, content in contents.items():
             files.write(partial / name, content)
         files.sync(partial)
-        partial.rename(partial.with_name(f"step-{step:06d}"))
+        partial.rename(partial.with_name(name_of(step)))
         files.sync(partial.parent)
     finally:
         shutil.rmtree(partial, ignore_errors=True)

@@ -17,6 +17,7 @@ PRESETS = Path(__file__).with_name("presets")
 Settings = dict[str, Any]  # The keys that a user gave, without the defaults.
 
 Width = Annotated[int, Meta(ge=1, le=MAX_WIDTH - 1000)]  # The rest is for rounds of tuning.
+Trials = Annotated[int, Meta(ge=0, le=MAX_WIDTH - 1)]
 Positive = Annotated[float, Meta(gt=0, le=1e9)]
 Amount = Annotated[float, Meta(ge=0, le=1e9)]
 Share = Annotated[float, Meta(ge=0, lt=1)]
@@ -29,7 +30,7 @@ def about(text: str) -> Meta:
 
 class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename={"from_run": "from"}):
     # The problem
-    task: Annotated[list[str], about("built-in ids or task folders")] = []
+    task: Annotated[list[str], about("built-in ids, task folders, or folders of them")] = []
     param: Annotated[dict[str, Any], about("task parameters")] = {}
     data: Annotated[list[str], about("your own instances, for a task that loads them")] = []
     timeout: Annotated[Seconds | None, about("seconds that a program may run, in place of the task's limit")] = None
@@ -39,6 +40,7 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename={"f
     from_run: Annotated[str | None, about("start from another run's best programs, rescored, and its adapter")] = None
     seed: Annotated[int, Meta(ge=0, lt=1 << 32), about("the random seed")] = 0
     steps: Annotated[int, Meta(ge=0, le=10**9), about("stop after this many steps in all")] | None = None
+    attempts: Annotated[int, Meta(ge=0), about("stop after this many attempts in all")] | None = None
     minutes: Annotated[Positive | None, about("stop after this many minutes in all")] = None
     tokens: Annotated[int, Meta(ge=1), about("stop after this many generated tokens in all")] | None = None
     target: Annotated[float, Meta(ge=-1e308, le=1e308), about("stop once the score is this good")] | None = None
@@ -58,21 +60,33 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename={"f
     # The search
     parents: Annotated[Width, about("parents drawn in a step")] = 4
     samples: Annotated[Width, about("replies for each parent")] = 8
-    edit: Annotated[Literal["diff", "rewrite", "line"], about("the edit format")] = "diff"
+    edit: Annotated[Literal["diff", "rewrite", "line", "constant"], about("the edit format")] = "diff"
     details: Annotated[bool, about("put the score, feedback and advice into prompts")] = True
-    sampler: Annotated[Literal["rank", "islands"], about("how parents are drawn")] = "rank"
-    mean_rank: Annotated[float, Meta(gt=0, le=1000), about("rank sampler: the mean rank of a parent")] = 3.0
+    sampler: Annotated[Literal["rank", "diverse", "islands", "puct", "seeds"], about("how parents are drawn")] = "rank"
+    mean_rank: Annotated[float, Meta(gt=0, le=1000), about("rank and diverse samplers: the mean rank of a parent")] = (
+        3.0
+    )
     population: Annotated[int, Meta(ge=2, le=10**6), about("islands sampler: programs kept")] = 10_000
-    archive: Annotated[Count, about("islands sampler: the size of the elite archive")] = 1000
+    archive: Annotated[Count, about("islands sampler: the size of the elite archive; puct: programs kept")] = 1000
     islands: Annotated[Parallel, about("islands sampler: the number of islands")] = 10
+    restart_after: Annotated[
+        int, Meta(ge=0, le=10**9), about("go back to the seeds after this many steps without progress; 0 never")
+    ] = 0
+    warm_start: Annotated[bool, about("let a child start from its parent's solution")] = False
+    repair: Annotated[bool, about("ask once more for some of the edits that failed, with the error shown")] = False
     ahead: Annotated[
         bool, about("generate the next step while this one is scored, with the model one update behind")
     ] = False
     tune: Annotated[bool, about("tune promising programs' numeric constants with an optimiser")] = False
-    tune_rounds: Annotated[int, Meta(ge=1, le=1000), about("programs tuned in a step, with 24 trials each")] = 2
+    tune_rounds: Annotated[int, Meta(ge=0, le=900), about("programs tuned in a step, with 24 trials each")] = 2
+    fit_trials: Annotated[Trials, about("tuning trials in a step for the numbers that its edits bring in")] = 0
+    prune_trials: Annotated[Trials, about("tuning trials in a step that delete a term or a statement")] = 0
 
     # Learning
-    reward: Annotated[Literal["rank", "score"], about("what a valid child earns")] = "rank"
+    reward: Annotated[Literal["rank", "gain", "score"], about("what a valid child earns")] = "rank"
+    advantage: Annotated[
+        Literal["standard", "centred", "entropic"], about("how a group's rewards become advantages")
+    ] = "standard"
     shaping: Annotated[dict[str, Shaping], about("score reward: low, high, power and scale, by task id")] = {}
     lazy: Annotated[int, Meta(ge=1, le=3), about("penalise repeats of 1 the parent, 2 earlier steps, 3 anything")] = 3
     loss: Annotated[Literal["dapo", "grpo", "dr_grpo"], about("TRL's loss type")] = "dapo"
@@ -86,7 +100,9 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename={"f
     # The machine
     device: Annotated[Literal["cpu", "cuda"], about("where the model runs")] = "cpu"
     dtype: Annotated[Literal["float32", "bfloat16"], about("the precision of the base model")] = "float32"
-    generator: Annotated[Literal["transformers", "vllm"], about("what samples the model")] = "transformers"
+    generator: Annotated[
+        Literal["transformers", "vllm", "random"], about("what samples the model; `random` is a baseline without one")
+    ] = "transformers"
     vllm_server: Annotated[str | None, about("sample with your own vLLM server; the URL ends in /v1")] = None
     vllm: Annotated[dict[str, Any], about("extra options of `vllm serve`, for the colocated vLLM")] = {}
     max_gap: Annotated[Positive, about("stop if sampler and trainer differ by more, in mean log-probability")] = 0.1
@@ -103,7 +119,7 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename={"f
     sandbox: Annotated[Mode, about("`limits` accepts limits on time and memory alone")] = "confined"
 
 
-LIMITS = ("steps", "minutes", "tokens", "target")
+LIMITS = ("steps", "attempts", "minutes", "tokens", "target")
 # These say where and how fast a run goes, not what it does, so they may change when it is continued.
 ADJUSTABLE = {*LIMITS, "out", "endpoint", "device", "dtype", "batch_tokens", "cache_tokens", "reserve_gib"}
 ADJUSTABLE |= {"checkpoint_every", "keep_checkpoints", "concurrency", "workers", "sandbox", "context"}
@@ -119,7 +135,7 @@ ADJUSTABLE |= {
     "ray",
     "collective_seconds",
 }
-CHOICES = {"edit", "sampler", "reward", "loss", "device", "dtype", "generator", "sandbox"}
+CHOICES = {field.name for field in msgspec.structs.fields(Config) if "Literal" in repr(field.type)}
 
 
 def preset_names() -> list[str]:
@@ -132,10 +148,16 @@ def gather(preset: str | None, file: str | None, flags: Settings) -> Settings:
         raise UserError(f"There is no preset called '{preset}'. {suggest(preset, preset_names())}")
     paths = [*([PRESETS / f"{preset}.yaml"] if preset else []), *([Path(file)] if file else [])]
     given: Settings = {}
-    for where, layer in [*((str(path), files.read(path, _parse_yaml)) for path in paths), ("Options", flags)]:
-        checked = as_settings(files.convert(layer, Config, where))
-        given |= {key: checked[key] for key in layer} | {"param": given.get("param", {}) | checked["param"]}
+    for where, layer in [*((str(path), files.read(path, parse_yaml)) for path in paths), ("Options", flags)]:
+        new = checked(layer, where)
+        given |= new | {"param": given.get("param", {}) | new.get("param", {})}
     return {key: value for key, value in given.items() if value is not None and (key != "param" or value)}
+
+
+def checked(layer: Settings, where: str) -> Settings:
+    """Some settings, each in its proper type."""
+    whole = as_settings(files.convert(layer, Config, where))
+    return {key: whole[key] for key in layer}
 
 
 def as_settings(config: Config) -> Settings:
@@ -146,7 +168,7 @@ def as_config(settings: Settings) -> Config:
     return files.convert(settings, Config, "Options")
 
 
-def _parse_yaml(text: str) -> Settings:
+def parse_yaml(text: str) -> Settings:
     import yaml
 
     try:
@@ -155,6 +177,11 @@ def _parse_yaml(text: str) -> Settings:
         raise ValueError(" ".join(str(error).replace('in "<unicode string>", ', "at ").split())) from None
     if not isinstance(table, dict):
         raise ValueError("it must hold lines of the form `key: value`")
+    return tidied(table)
+
+
+def tidied(table: dict[Any, Any]) -> Settings:
+    """Keys and choices as people type them."""
     table = {str(key).lower().replace("-", "_"): value for key, value in table.items() if value is not None}
     table |= {key: str(table[key]).lower() for key in table.keys() & CHOICES}
     return table | {key: [table[key]] for key in ("task", "data") if isinstance(table.get(key), str)}

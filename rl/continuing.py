@@ -11,7 +11,7 @@ from upslope.envs.errors import UserError
 from upslope.envs.judge import Judge
 from upslope.envs.task import BUILT_IN, Task
 from upslope.rl.config import ADJUSTABLE, LIMITS, Config, Settings, as_config, as_settings
-from upslope.rl.defaults import model_name
+from upslope.rl.defaults import longest_context, model_name
 from upslope.rl.run import Run
 
 TASK_SETTINGS = {"task", "param", "data", "timeout"}  # Compared through the tasks that they load.
@@ -60,8 +60,8 @@ def settings(run: Run, given: Settings, learns: bool) -> Config:
         stored |= dict.fromkeys(LIMITS)
     if given.keys() & {"generator", "vllm_server"}:
         stored |= {"vllm_server": None, "generator": "vllm"}
-    if "context" in given:  # The model's own length may have capped it.
-        given["context"] = min(given["context"], run.db.fact("longest_context", int))
+    if given.get("context", 0) > run.config.context:
+        given["context"] = min(given["context"], longest_context(as_config(stored | given)))
     return as_config(stored | {"ray": None} | given)  # A cluster's address seldom outlives its job.
 
 

@@ -1,11 +1,13 @@
 """The settings that suit this machine and this model, for whatever the user left open."""
 
 import importlib.util
+from collections.abc import Sequence
 from pathlib import Path
 
 from upslope.envs.errors import UserError
+from upslope.envs.task import Task
 from upslope.rl import checkpoints, sizing
-from upslope.rl.config import LIMITS, Config, Settings, as_config
+from upslope.rl.config import LIMITS, Config, Settings, as_config, checked
 
 MACHINE: dict[str, Settings] = {
     "cpu": {"model": "HuggingFaceTB/SmolLM2-135M-Instruct"},
@@ -17,20 +19,28 @@ SMALL_MODEL: Settings = {
     "edit": "line",
     "details": False,
     "tune": True,
-    "parents": 6,
-    "samples": 4,
+    "tune_rounds": 1,
+    "fit_trials": 60,
+    "prune_trials": 6,
+    "warm_start": True,
+    "reward": "gain",
+    "advantage": "centred",
+    "parents": 3,
+    "samples": 8,
     "learning_rate": 3e-4,
 }
 LINE_TOKENS = 24
 
 
-def complete(given: Settings, learns: bool) -> Config:
+def complete(given: Settings, learns: bool, tasks: Sequence[Task] = ()) -> Config:
     settings = given | (_fixed_by_adapter(given) if given.get("checkpoint") else {})
+    if settings.get("generator") == "random":
+        return as_config(_for_model(settings | {"model": "random edits"}, 1, None, {"steps": 100}, tasks))
     if settings.get("endpoint"):
         from upslope.rl.generators.endpoint import describe
 
         settings["model"], parameters, context = describe(as_config(given))
-        return as_config(_for_model(settings, parameters, context, {"steps": 10}))
+        return as_config(_for_model(settings, parameters, context, {"steps": 10}, tasks))
 
     from upslope.rl import model
 
@@ -48,12 +58,19 @@ def complete(given: Settings, learns: bool) -> Config:
     settings["model"] = model_name(settings["model"])
     shape = model.describe(settings["model"])
     context = min(filter(None, (shape.context, served_context)), default=None)
-    settings = _for_model(settings, shape.parameters, context, {"minutes": 5 if device == "cpu" else 60})
+    settings = _for_model(settings, shape.parameters, context, {"minutes": 5 if device == "cpu" else 60}, tasks)
     if device == "cuda":
         division = sizing.divide(shape, config := as_config(settings), learns, free=model.gpu_memory()[0])
         fitted = sizing.settings_that_fit(division, config, given)
         settings = fitted | settings | {"context": fitted["context"]}
     return as_config(settings)
+
+
+def longest_context(config: Config) -> int:
+    """The context that the user asks for, as far as the model has one that long."""
+    free = {"context": config.context, "reply_tokens": 1, "device": "cpu", "steps": 1}
+    chosen = {"model": config.model, "endpoint": config.endpoint, "vllm_server": config.vllm_server}
+    return config.context if config.generator == "random" else complete(free | chosen, learns=False).context
 
 
 def model_name(name: str) -> str:
@@ -62,12 +79,20 @@ def model_name(name: str) -> str:
     return str(folder.resolve()) if folder.is_dir() else name
 
 
-def _for_model(settings: Settings, parameters: int | None, context: int | None, limit: Settings) -> Settings:
-    settings = (SMALL_MODEL if parameters and parameters < SMALL_PARAMETERS else {}) | settings
+def _for_model(
+    settings: Settings, parameters: int | None, context: int | None, limit: Settings, tasks: Sequence[Task]
+) -> Settings:
+    carried = checked(tasks[0].settings, f"The config of {tasks[0].id}") if len(tasks) == 1 else {}
+    longest = carried.pop("reply_tokens", 4096)
+    carried = {key: value for key, value in carried.items() if key not in LIMITS or not settings.keys() & LIMITS}
+    small = SMALL_MODEL if parameters and parameters < SMALL_PARAMETERS else {}
+    if small and not all(task.is_python and task.seed for task in tasks):  # No line to finish, so it must write it all.
+        small, longest = {"edit": "rewrite", "learning_rate": small["learning_rate"]}, min(longest, 512)
+    settings = carried | small | settings
     settings |= {} if settings.keys() & LIMITS else limit
     config = as_config(settings)
     settings["context"] = min(config.context, context or config.context)
-    return {"reply_tokens": LINE_TOKENS if config.edit == "line" else min(4096, settings["context"] // 2)} | settings
+    return {"reply_tokens": LINE_TOKENS if config.edit == "line" else min(longest, settings["context"] // 2)} | settings
 
 
 def _fixed_by_adapter(given: Settings) -> Settings:

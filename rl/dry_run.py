@@ -7,10 +7,11 @@ from contextlib import ExitStack
 from typing import Any
 
 from upslope.envs.judge import Judge
+from upslope.envs.task import load_tasks
 from upslope.rl import continuing, defaults, launch, sizing, starting
-from upslope.rl.config import Config, Settings, as_settings
+from upslope.rl.config import Config, Settings, as_config, as_settings
 from upslope.rl.run import Run, exists
-from upslope.rl.tuning import GENERATIONS, POPULATION
+from upslope.rl.tuning import trials_per_step
 
 
 def plan(given: Settings, learns: bool) -> dict[str, Any]:
@@ -19,14 +20,15 @@ def plan(given: Settings, learns: bool) -> dict[str, Any]:
         with Run.open(folder) as run:
             config = continuing.settings(run, given, learns)
     else:
-        config = defaults.complete(starting.with_inheritance(given), learns)
+        asked = as_config(given := starting.with_inheritance(given))
+        config = defaults.complete(given, learns, load_tasks(asked.task, asked.param, asked.data))
     with ExitStack() as stack:
         judges = launch.open_judges(config, folder, stack)
         starting.check_settings(config, [judge.task for judge in judges.values()], learns)
         tasks = {id: _scoring(judge, config) for id, judge in judges.items()}
     result = {"run": str(folder), "continues": exists(folder), "sandbox": config.sandbox, "tasks": tasks}
     result |= {"device": config.endpoint or config.device, "driver": None, "memory": None}
-    if not config.endpoint:
+    if not config.endpoint and config.generator != "random":
         result |= _gpu(config, learns) if config.device == "cuda" else _cpu(config, learns)
     return result | {"config": as_settings(config)}
 
@@ -35,7 +37,7 @@ def _scoring(judge: Judge, config: Config) -> dict[str, Any]:
     """Scoring the seed also shows that the sandbox works here."""
     seed, spec, workers = starting.score_seeds(judge)[0], judge.task.spec, len(judge.workers)
     turns = math.ceil(config.parents * config.samples / workers)
-    turns += config.tune_rounds * GENERATIONS * math.ceil(POPULATION / workers) if config.tune else 0
+    turns += math.ceil(trials_per_step(config) / workers)
     worst = turns * spec.repeats * (spec.limits.seconds + spec.limits.verifier_seconds)
     return {"seed_score": seed.score, "workers": workers, "worst_step_seconds": worst}
 

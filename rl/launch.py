@@ -1,6 +1,7 @@
 """From a user's settings to a search that is ready to step, whether its run is new or continued."""
 
 import shutil
+import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
@@ -8,10 +9,10 @@ from pathlib import Path
 import msgspec
 import yaml
 
-from upslope.envs import cluster, files
+from upslope.envs import cluster, files, suites
 from upslope.envs.errors import UserError
 from upslope.envs.judge import Judge
-from upslope.envs.task import load_tasks, locate
+from upslope.envs.task import load_tasks
 from upslope.rl import checkpoints, continuing, defaults, starting
 from upslope.rl.config import Config, Settings, as_config, as_settings
 from upslope.rl.run import BEST, CONFIG, Run, exists, locked
@@ -39,6 +40,9 @@ def resolve(given: Settings, learns: bool) -> tuple[Settings, Path]:
     given = given | {
         key: str(Path(given[key]).expanduser().resolve()) for key in ("from", "checkpoint") if key in given
     }
+    given |= (
+        {"task": suites.expand(given["task"], given.get("param", {}), given.get("data", []))} if "task" in given else {}
+    )
     folder = Path(given.get("out") or _default_folder(given, learns)).expanduser()
     if given.get("from") == str(folder.resolve()):
         raise UserError(f"--from starts a new run, so it needs an --out other than {folder}.")
@@ -51,7 +55,7 @@ def _start(folder: Path, given: Settings, learns: bool, stack: ExitStack) -> tup
     given = starting.with_inheritance(given)
     judges = open_judges(as_config(given), folder, stack)
     seeds = {id: starting.score_seeds(judge) for id, judge in judges.items()}
-    config = _anchored(defaults.complete(given, learns), judges)
+    config = _anchored(defaults.complete(given, learns, [judge.task for judge in judges.values()]), judges)
     starting.check_settings(config, [judge.task for judge in judges.values()], learns)
     for name in (BEST, checkpoints.FOLDER):  # Of an earlier start here that never got a reply.
         shutil.rmtree(folder / name, ignore_errors=True)
@@ -68,7 +72,7 @@ def _continue(folder: Path, given: Settings, learns: bool, stack: ExitStack) -> 
             return None  # It never got a reply, as after a wrong model name, so there is nothing to keep.
         try:
             if given.get("task"):
-                continuing.check_ids(run, [locate(name).name for name in given["task"]])
+                continuing.check_ids(run, starting.ids_of(given))
             config = continuing.settings(run, given, learns)
             judges = open_judges(config, folder, opened)
             continuing.check_tasks(run, judges)
@@ -99,5 +103,7 @@ def _anchored(config: Config, judges: dict[str, Judge]) -> Config:
 
 
 def _default_folder(given: Settings, learns: bool) -> Path:
-    name = "+".join(locate(task).name for task in starting.with_inheritance(given).get("task", [])) or "run"
+    ids = starting.ids_of(starting.with_inheritance(given))
+    many = f"{ids[0]}+{len(ids) - 1}-more-{zlib.crc32(' '.join(ids).encode()):08x}" if ids else "run"
+    name = "+".join(ids) if 0 < len("+".join(ids)) <= 200 else many
     return Path("runs", name + ("" if learns else "-search") + (f"-seed{given['seed']}" if given.get("seed") else ""))

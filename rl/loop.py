@@ -10,6 +10,7 @@ from upslope.envs.errors import UserError
 from upslope.rl import checkpoints
 from upslope.rl.config import Settings, as_config
 from upslope.rl.generators import Generator
+from upslope.rl.generators.chance import Chance
 from upslope.rl.launch import open_search
 from upslope.rl.progress import Budget, Progress
 from upslope.rl.results import Results
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from upslope.rl.team import Team
     from upslope.rl.trainer import Batch
 
+MOST_REMARKS = 5  # Tasks. `check` shows those of the rest.
 Report = Callable[[Progress | str], None]
 
 
@@ -91,6 +93,8 @@ def train(search: Search, team: "Team", behind: range, report: Report) -> None:
 
 
 def _generator(search: Search, team: "Team | None", stack: ExitStack) -> Any:
+    if search.config.generator == "random":
+        return Chance()
     if search.config.endpoint:
         from upslope.rl.generators.endpoint import Endpoint
 
@@ -124,6 +128,7 @@ def _opening(run: Run, processes: int) -> str:
         f"Each step has {config.parents} parents x {config.samples} {config.edit} edits, on {where}"
         + (f", in {processes} processes." if processes > 1 else "."),
     ]
+    lines += [remark for task in run.tasks[:MOST_REMARKS] for remark in task.remarks if not step]
     if config.checkpoint:
         lines.append(f"The adapter comes from {config.checkpoint}.")
     elif config.from_run:

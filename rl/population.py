@@ -1,31 +1,54 @@
-"""The search's view of the closed steps: who can be a parent, and which scores have been seen."""
+"""The search's view of the closed steps: who can be a parent, which scores were seen, and whether it has stalled."""
 
 from bisect import bisect_left
 from collections.abc import Sequence
 from random import Random
 
+import msgspec
+
 from upslope.buffers.records import Attempt, Key
-from upslope.buffers.samplers import Islands, Rank, Sampler
+from upslope.buffers.samplers import Diverse, Entry, Islands, Puct, Rank, Sampler, Seeds
+from upslope.rl import warm
 from upslope.rl.config import Config
 from upslope.rl.run import Run
+
+PROGRESS = 0.01  # The least gain that ends a stall, as a share of the gain over the seed.
+
+
+class Stall(msgspec.Struct):
+    """The fitness that the search must get past, and for how many steps it has not."""
+
+    fitness: float
+    steps: int = 0
 
 
 class Population:
     def __init__(self, run: Run) -> None:
         self.run, self.db = run, run.db
         self.known = {task.id: self.db.distinct_fitnesses(task.id) for task in run.tasks}
+        self.floors = {task.id: run.seed(task).fitness or 0.0 for task in run.tasks}
         self.samplers = {task.id: _new_sampler(run.config) for task in run.tasks}
+        self.stalls = {id: Stall(floor) for id, floor in self.floors.items()}
         if self.db.last_step() >= 0:
             self.samplers = self.db.fact("samplers", dict[str, Sampler])
+        if self.db.last_step() >= 0 and run.config.restart_after:
+            self.stalls = self.db.fact("stalls", dict[str, Stall])
 
-    def draw(self, task: str, random: Random) -> Attempt:
-        return self.db.attempt(self.samplers[task].draw(random))
+    def draw(self, task: str, random: Random, turn: int = 0) -> Attempt:
+        """`turn` counts the task's groups within the step."""
+        return self.db.attempt(self.samplers[task].draw(random, turn))
 
-    def admit(self, newcomers: Sequence[Attempt], revised: Sequence[Attempt]) -> None:
+    def span(self, task: str) -> float:
+        """How far the model's replies have come from the seed: the scale on which a gain is large or small."""
+        return max(self.known[task][-1] - self.floors[task], 0.0)
+
+    def admit(self, newcomers: Sequence[Attempt], revised: Sequence[Attempt], retired: Sequence[Attempt] = ()) -> None:
         """Take in a step's programs, and the new scores of those that were run again."""
-        for attempt in revised:
+        for attempt in (*revised, *retired):
             self.samplers[attempt.task].remove(attempt.id)
         for attempt in {attempt.id: attempt for attempt in (*newcomers, *revised)}.values():
+            if isinstance(sampler := self.samplers[attempt.task], Puct) and attempt.origin == "reply":
+                sampler.visit(attempt.parent or 0, attempt.fitness)
             if attempt.fitness is not None:
                 self._add(attempt, attempt.fitness)
         for task in {attempt.task for attempt in revised}:
@@ -33,16 +56,43 @@ class Population:
             if any(attempt.fitness is None for attempt in revised) and (best := self.db.best(task)):
                 self.samplers[task].remove(best.id)  # Those that failed may have crowded out all the rest.
                 self._add(best, best.fitness or 0.0)
+        for task in dict.fromkeys(attempt.task for attempt in newcomers):
+            self._restart_if_stalled(task)
 
     def _add(self, attempt: Attempt, fitness: float) -> None:
-        self.samplers[attempt.task].add(attempt.id, fitness, len(attempt.source or ""), Key.of(attempt.id).step == 0)
         known = self.known[attempt.task]
         place = bisect_left(known, fitness)
         if attempt.origin != "tuned" and known[place : place + 1] != [fitness]:
             known.insert(place, fitness)
+        start, body = warm.detach(attempt.source or "")
+        if start and self.run.config.edit == "line":  # Polished solutions would crowd out the formulas.
+            return
+        sampler, seed = self.samplers[attempt.task], Key.of(attempt.id).step == 0
+        if not seed and fitness > self.floors[attempt.task] and not self.run.task(attempt.task).seed:
+            sampler.remove(self.run.seed(self.run.task(attempt.task)).id)  # The statement alone has done its part.
+        behaviour = self.db.behaviour(attempt.id) if isinstance(sampler, Diverse | Puct) else ""
+        spread = attempt.origin == "imported" and bool(self.run.config.from_run)
+        sampler.add(Entry(attempt.id, fitness, len(body), seed, attempt.parent, behaviour, spread))
+        stall = self.stalls[attempt.task]
+        if fitness > stall.fitness + PROGRESS * (stall.fitness - self.floors[attempt.task]):
+            self.stalls[attempt.task] = Stall(fitness, -1)
+
+    def _restart_if_stalled(self, task: str) -> None:
+        """Only the parents start afresh. The best program stays on record, and the model keeps what it has learnt."""
+        self.stalls[task].steps += 1
+        if self.run.config.restart_after and self.stalls[task].steps >= self.run.config.restart_after:
+            self.samplers[task], self.stalls[task] = _new_sampler(self.run.config), Stall(self.floors[task])
+            for first in self.db.step(0):
+                if first.task == task and first.fitness is not None:
+                    self._add(first, first.fitness)
 
 
 def _new_sampler(config: Config) -> Sampler:
-    if config.sampler == "rank":
-        return Rank(config.mean_rank)
-    return Islands(config.population, config.archive, [[] for _ in range(config.islands)])
+    samplers: dict[str, Sampler] = {
+        "rank": Rank(config.mean_rank),
+        "diverse": Diverse(config.mean_rank),
+        "islands": Islands(config.population, config.archive, [[] for _ in range(config.islands)]),
+        "puct": Puct(config.archive),
+        "seeds": Seeds(),
+    }
+    return samplers[config.sampler]

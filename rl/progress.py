@@ -62,4 +62,5 @@ class Budget:
 
     def _limits(self) -> dict[str, tuple[float, float]]:
         used = {"steps": self.step, "minutes": self.seconds / 60, "tokens": self.tokens}
+        used["attempts"] = self.step * self.config.parents * self.config.samples
         return {name: (used[name], limit) for name in used if (limit := getattr(self.config, name)) is not None}

@@ -1,25 +1,36 @@
 """The prompt for one group, made to fit."""
 
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from random import Random
 
 from upslope.buffers.records import Attempt, Prompt
 from upslope.envs import blocks
 from upslope.envs.errors import UserError
 from upslope.envs.task import MAX_PROGRAM_CHARS, Task
-from upslope.rl.edits.plan import Plan
+from upslope.rl.edits.plan import Plan, without_reasoning
+
+FAILED_EDIT_CHARS = 6000
 
 
 def build(
-    task: Task, parent: Attempt, plan: Plan, details: bool, random: Random, fits: Callable[[Prompt], bool]
+    task: Task,
+    parent: Attempt,
+    plan: Plan,
+    details: bool,
+    random: Random,
+    fits: Callable[[Prompt], bool],
+    first: Sequence[str] = (),
 ) -> Prompt:
     """The fullest prompt that fits. The feedback goes first, then the advice, then more and more of the parent."""
-    notes = _notes(task, parent, random) if details else []
+    notes = _notes(task, parent, random) if details and parent.source else []
+    notes[1:1] = first
 
     def prompt(notes: list[str], chars: int) -> Prompt:
         # A model that continues the parent reads it in its own turn; showing it twice only helps a capable one.
-        shown = [f"The current program:\n```python\n{_excerpt(plan.parent, chars)}```"]
+        shown = (
+            [f"The current program:\n```{task.spec.language}\n{_excerpt(plan.parent, chars)}```"] if plan.parent else []
+        )
         paragraphs = [task.fill(task.spec.statement), *(shown if details or plan.lead is None else []), *notes]
         prefill = "" if plan.lead is None else "```python\n" + _last_lines(plan.lead, chars)
         return Prompt("\n\n".join([*paragraphs, plan.instructions]), prefill)
@@ -34,6 +45,12 @@ def build(
             "Shorten it, lower --reply-tokens, or raise --context."
         )
     return prompt(notes[:1], chars)
+
+
+def failure(child: Attempt) -> str:
+    """What a repair is told."""
+    edit = without_reasoning(child.reply or "").strip()[:FAILED_EDIT_CHARS]
+    return f"An earlier try was:\n{edit}\n\nIt failed, so avoid its mistake:\n{child.feedback}"
 
 
 def _notes(task: Task, parent: Attempt, random: Random) -> list[str]:

@@ -11,6 +11,7 @@ import msgspec
 from upslope.buffers.records import Attempt, Key
 from upslope.envs.outcome import Status
 
+GAIN_DECADES = 4
 PENALTIES = {
     Status.NO_EDIT: -0.4,
     Status.DUPLICATE: -0.3,
@@ -57,6 +58,22 @@ def by_rank(group: Sequence[Attempt], parent: float, known: Sequence[float]) -> 
     return [_penalty(child) if child.fitness is None else reward(child.fitness) for child in group]
 
 
+def by_gain(group: Sequence[Attempt], parent: float, span: float) -> list[float]:
+    """For the size of a child's gain over its parent, in decades below `span`. A bold miss beats a timid one.
+
+    Only the best program counts in the end, so how far a child falls short does not matter.
+    """
+
+    def reward(fitness: float) -> float:
+        change = fitness - parent
+        if math.isclose(fitness, parent, rel_tol=1e-12):
+            return -0.05
+        size = min(max(1 + math.log10(abs(change) / max(span, abs(change))) / GAIN_DECADES, 0.0), 1.0)
+        return 0.2 + 0.8 * size if change > 0 else 0.0
+
+    return [_penalty(child) / 4 if child.fitness is None else reward(child.fitness) for child in group]
+
+
 def by_score(group: Sequence[Attempt], maximise: bool, shaping: Shaping | None) -> list[float]:
     """ThetaEvolve's reward: the score or its reciprocal, or the shaped score."""
 
@@ -74,6 +91,39 @@ def advantages(rewards: Sequence[float]) -> list[float]:
         return [0.0] * len(rewards)
     mean, spread = statistics.fmean(rewards), statistics.stdev(rewards)
     return [(reward - mean) / (spread + 1e-6) for reward in rewards]
+
+
+def centred(rewards: Sequence[float]) -> list[float]:
+    """Without dividing by the spread, so that a group with a real gain teaches more than one of near misses."""
+    mean = statistics.fmean(rewards) if min(rewards) < max(rewards) else rewards[0]
+    return [reward - mean for reward in rewards]
+
+
+def entropic(rewards: Sequence[float]) -> list[float]:
+    """TTT-Discover's advantage, for the best of a group and not its mean. It tilts the group by ln 2 in KL."""
+    count, top = len(rewards), max(rewards)
+    if min(rewards) == top:
+        return [0.0] * count
+
+    def weights(beta: float) -> list[float]:
+        return [math.exp(beta * (reward - top)) for reward in rewards]
+
+    def divergence(beta: float) -> float:
+        total = sum(tilted := weights(beta))
+        return sum(weight / total * math.log(count * weight / total) for weight in tilted if weight)
+
+    low, high = 0.0, 1.0
+    while divergence(high) < math.log(2) and high < 1e6:
+        high *= 2
+    for _ in range(60):
+        middle = (low + high) / 2
+        low, high = (middle, high) if divergence(middle) < math.log(2) else (low, middle)
+    tilted = weights(high)
+    others = [math.fsum(tilted[:n] + tilted[n + 1 :]) / (count - 1) for n in range(count)]
+    return [weight / (rest + 1e-12) - 1 for weight, rest in zip(tilted, others, strict=True)]
+
+
+ADVANTAGES = {"standard": advantages, "centred": centred, "entropic": entropic}
 
 
 def _quantile(value: float, ordered: Sequence[float]) -> float:

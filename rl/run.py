@@ -80,6 +80,9 @@ class Run:
                 "direction": task.spec.direction,
                 **self.scores(task),
                 "best_step": Key.of(self.best(task).id).step,
+                "score_protected": task.is_protected,
+                "diversity": self.db.diversity(task.id),
+                "diversity_no_worse_than_seed": self.db.diversity(task.id, self.seed(task).fitness or 0.0),
             }
             for task in self.tasks
         }

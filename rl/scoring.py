@@ -1,10 +1,10 @@
 """Getting a run's programs judged, and their outcomes stored."""
 
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from msgspec.structs import replace
 
-from upslope.buffers.fingerprint import fingerprint
 from upslope.buffers.records import Attempt, Key
 from upslope.envs.judge import Judge
 from upslope.envs.outcome import Outcome
@@ -43,26 +43,12 @@ class Scorer:
     def close(self) -> None:
         self.pool.close()
 
-    def tune(self, start: Attempt, key: Key) -> list[Attempt]:
-        """Try other constants in a program, as one more group of the step. Returns the best trial, if it is a gain."""
-        from upslope.rl import tuning
-
-        trials: list[Attempt] = []
-
-        def score(sources: Sequence[str]) -> list[float | None]:
-            first, stored = len(trials), len(self.db.step(key.step, key.group))
-            self.db.add(
-                Attempt(key.id + n, start.task, "tuned", start.id, source=source, fingerprint=fingerprint(source))
-                for n, source in enumerate(sources, first)
-                if n >= stored
-            )
-            self.finish(key.step)
-            trials.extend(self.db.step(key.step, key.group)[first : first + len(sources)])
-            return [(trial if trial.twin is None else self.db.attempt(trial.twin)).fitness for trial in trials[first:]]
-
-        tuning.tune(start.source or "", self.run.random("tuning", key).getrandbits(32), score)
-        gains = [trial for trial in trials if trial.fitness is not None and trial.fitness > (start.fitness or 0.0)]
-        return sorted(gains, key=lambda trial: -(trial.fitness or 0.0))[:1]
+    def solution(self, attempt: Attempt) -> Any:
+        """A valid program's solution. One that was not kept is worked out again."""
+        kept, task = self.db.details(attempt.id).solution, self.run.task(attempt.task)
+        if kept is None and self.db.details(self.run.seed(task).id).solution is not None:
+            return self._judge(attempt).solution
+        return kept
 
     def confirm(self, step: int) -> list[Attempt]:
         """On a noisy task, rerun whichever program is on top, on fresh seeds, until one stays there."""
@@ -81,7 +67,8 @@ class Scorer:
     def _collect(self, wait_while: Callable[[], bool]) -> None:
         for id, outcome in self.pool.results(wait_while):
             attempt = self.running.pop(id)
-            self.db.finish(attempt, outcome, _fitness(self.run.task(attempt.task), outcome))
+            any_may_be_needed = self.run.config.warm_start and self.run.config.edit != "line"
+            self.db.finish(attempt, outcome, _fitness(self.run.task(attempt.task), outcome), keep=any_may_be_needed)
 
     def _judge(self, attempt: Attempt) -> Outcome:
         task, group = self.run.task(attempt.task), Key.of(attempt.id)._replace(sample=0)

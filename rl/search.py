@@ -1,36 +1,28 @@
 """The step that every command runs: draw, prompt, generate, apply, score, store, reward."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 from upslope.buffers.fingerprint import fingerprint
-from upslope.buffers.records import Attempt, Key, Prompt, Seconds
+from upslope.buffers.records import Attempt, Key, Prompt, Rollout, Seconds
 from upslope.envs.outcome import Status
-from upslope.rl import prompts, rewards
-from upslope.rl.edits import FORMATS
-from upslope.rl.edits.plan import NoEdit, Plan
+from upslope.rl import rewards, tuning, warm
+from upslope.rl.edits.plan import NoEdit
 from upslope.rl.generators import Generator, Reply, Request
+from upslope.rl.groups import Group, Groups
 from upslope.rl.population import Population
 from upslope.rl.run import Run
 from upslope.rl.scoring import Scorer
 
-
-@dataclass(frozen=True)
-class Group:
-    """One parent, and the one prompt that all its children come from."""
-
-    key: Key
-    parent: Attempt
-    plan: Plan
-    prompt: Prompt
+PRUNING_LOSS = 0.001  # What a shorter program may lose, as a share of the gain over the seed.
 
 
 class Search:
     def __init__(self, run: Run, scorer: Scorer) -> None:
         self.run, self.db, self.config = run, run.db, run.config
         self.scorer, self.population = scorer, Population(run)
+        self.groups = Groups(self.population, scorer)
         if self.db.last_step() < 0:  # The starting programs are step 0, and are scored and closed like any other.
             seconds = Seconds()
             with timed(seconds, "score"):
@@ -46,11 +38,16 @@ class Search:
                 self.generate(step + 1, generator)
         with timed(seconds, "score"):
             self.scorer.finish(step)
-        with timed(seconds, "other"):
-            replies = [child for group in range(self.config.parents) for child in self.reward(step, group)]
+        groups = [self.db.step(step, group) for group in range(self.config.parents)]
+        replies = [child for group in groups for child in group]
         with timed(seconds, "tune"):
-            tuned = self.tune(step, replies) if self.config.tune else []
-        self.close(step, replies, replies + tuned, seconds)
+            fitted = self.fit(step, replies)
+            tuned, pruned = self.tune(step, [fitted.get(reply.id, reply) for reply in replies])
+        with timed(seconds, "other"):
+            for group in groups:
+                self.reward(group, fitted)
+        newcomers = [*replies, *fitted.values(), *tuned, *pruned]
+        self.close(step, replies, newcomers, seconds, [self.db.attempt(short.parent or 0) for short in pruned])
         return replies
 
     def generate(self, step: int, generator: Generator) -> None:
@@ -59,65 +56,89 @@ class Search:
         keys = [Key(step, group, sample) for group in range(config.parents) for sample in range(config.samples)]
         done = {attempt.id for attempt in stored}
         keys = [key for key in keys if key.id not in done]
-        drawn = {group: self.draw(Key(step, group), generator) for group in {key.group for key in keys}}
+        drawn = {group: self.groups.draw(Key(step, group), generator.size) for group in {key.group for key in keys}}
         groups = {key.id: drawn[key.group] for key in keys}
-        requests = {
-            id: Request(group.prompt, self.run.random("reply", Key.of(id)).getrandbits(31), group.plan.stop)
-            for id, group in groups.items()
-        }
-        for replies in generator.generate(requests):
+        openers = {id: group.opener(self.run.random("opener", Key.of(id))) for id, group in groups.items()}
+        requests = {id: self._request(id, group, openers[id]) for id, group in groups.items()}
+        for endings in generator.generate(requests):
+            replies = {id: _whole(endings[id], openers[id], generator.size(groups[id].prompt)) for id in endings}
             children = [apply(id, groups[id], reply) for id, reply in replies.items()]
             rollouts = {id: reply.rollout for id, reply in replies.items() if self.run.learns and reply.rollout}
             self.db.add(children, {groups[id].key.id: groups[id].prompt for id in replies}, rollouts)
             # A slow parent's children are likely to be slow, and should not be the last to start.
             self.scorer.begin(children, urgency=lambda child: groups[child.id].parent.seconds - 1e6 * step)
 
-    def draw(self, key: Key, generator: Generator) -> Group:
-        random, edit = self.run.random("parent", key), FORMATS[self.config.edit]
-        task = self.run.tasks[((key.step - 1) * self.config.parents + key.group) % len(self.run.tasks)]
-        parent = self.population.draw(task.id, random)
-        try:
-            plan = edit(parent.source or "", random)
-        except NoEdit:  # A program from another run may offer this format nothing to edit. The seed always does.
-            parent = self.run.seed(task)
-            plan = edit(parent.source or "", random)
-        room = self.config.context - self.config.reply_tokens
-        prompt = prompts.build(task, parent, plan, self.config.details, random, lambda p: generator.size(p) <= room)
-        return Group(key, parent, plan, prompt)
+    def fit(self, step: int, replies: Sequence[Attempt]) -> dict[int, Attempt]:
+        """The valid replies, each with the best numbers found for its edit."""
+        config, replies = self.config, [reply for reply in replies if self.run.task(reply.task).is_python]
+        if not (config.tune and config.fit_trials):
+            return {}
+        valid = [(child, self.db.attempt(child.parent or 0)) for child in replies if child.fitness is not None]
+        resumes = {task.id: warm.resuming(task) for task in self.run.tasks if config.edit == "line"}
+        trials = tuning.Trials(self.scorer, Key(step, config.parents))
+        merges = config.fit_trials // 8 if config.warm_start and any(resumes.values()) else 0
+        fitted = tuning.fit(trials, valid, config.fit_trials - merges, resumes)
+        gains = [
+            fitted[child.id] for child, parent in valid if (fitted[child.id].fitness or 0.0) > (parent.fitness or 0.0)
+        ]
+        tuning.merge(trials, gains, merges)
+        return fitted
 
-    def reward(self, step: int, group: int) -> list[Attempt]:
-        children = self.db.step(step, group)
-        parent = self.db.attempt(children[0].parent or 0)
-        judged = [self._judged_as(child) for child in children]
-        if self.config.reward == "rank":
-            assert parent.fitness is not None
+    def tune(self, step: int, children: Sequence[Attempt]) -> tuple[list[Attempt], list[Attempt]]:
+        """Optimise, in turn, the step's best new program and an established one. Then prune an established one."""
+        config, population = self.config, self.population
+        if not (tasks := [task for task in self.run.tasks if task.is_python and config.tune]):
+            return [], []
+        first = config.parents + bool(config.fit_trials)  # Keys rise in the order of running, as twins need.
+        improved: list[Attempt] = []
+        for turn in range(config.tune_rounds):
+            trials = tuning.Trials(self.scorer, Key(step, first + turn))
+            rounds, fresh = divmod(step * config.tune_rounds + turn, 2)
+            task = tasks[rounds % len(tasks)].id
+            new = [child for child in children if child.task == task and child.fitness is not None]
+            new = sorted(new, key=lambda child: -(child.fitness or 0.0))[turn // 2 :]
+            improved += tuning.optimise(trials, new[0] if new and not fresh else population.draw(task, trials.random))
+        if not config.prune_trials:
+            return improved, []
+        trials = tuning.Trials(self.scorer, Key(step, first + config.tune_rounds))
+        start = population.draw(tasks[step % len(tasks)].id, trials.random)
+        budget = config.prune_trials if Key.of(start.id).step else 0  # A seed's idle terms are there to be edited.
+        return improved, tuning.prune(trials, start, budget, PRUNING_LOSS * population.span(start.task))
+
+    def reward(self, children: Sequence[Attempt], fitted: Mapping[int, Attempt]) -> None:
+        config, parent = self.config, self.db.attempt(children[0].parent or 0)
+        judged = [fitted.get(child.id) or self._judged_as(child) for child in children]
+        assert parent.fitness is not None
+        if config.reward == "rank":
             earned = rewards.by_rank(judged, parent.fitness, self.population.known[parent.task])
+        elif config.reward == "gain":
+            earned = rewards.by_gain(judged, parent.fitness, self.population.span(parent.task))
         else:
             maximise = self.run.task(parent.task).spec.direction == "max"
-            earned = rewards.by_score(judged, maximise, self.config.shaping.get(parent.task))
-        for child, reward, advantage in zip(children, earned, rewards.advantages(earned), strict=True):
+            earned = rewards.by_score(judged, maximise, config.shaping.get(parent.task))
+        advantages = rewards.ADVANTAGES[config.advantage](earned)
+        for child, reward, advantage in zip(children, earned, advantages, strict=True):
             child.reward, child.advantage = reward, advantage
-        return children
 
-    def tune(self, step: int, replies: Sequence[Attempt]) -> list[Attempt]:
-        """In turn the step's best new program, whose constants may not do it justice yet, and an established one."""
-        improved: list[Attempt] = []
-        for turn in range(self.config.tune_rounds):
-            key, task = Key(step, self.config.parents + turn), self.run.tasks[(step + turn // 2) % len(self.run.tasks)]
-            new = [reply for reply in replies if reply.task == task.id and reply.fitness is not None]
-            new.sort(key=lambda reply: -(reply.fitness or 0.0))
-            fresh = new[turn // 2 :] if turn % 2 == 0 else []
-            start = fresh[0] if fresh else self.population.draw(task.id, self.run.random("parent", key))
-            improved += self.scorer.tune(start, key)
-        return improved
-
-    def close(self, step: int, replies: Sequence[Attempt], newcomers: Sequence[Attempt], seconds: Seconds) -> None:
+    def close(
+        self,
+        step: int,
+        replies: Sequence[Attempt],
+        newcomers: Sequence[Attempt],
+        seconds: Seconds,
+        retired: Sequence[Attempt] = (),
+    ) -> None:
         """Only now does the population see the step, and in key order, so the order of finishing leaves no trace."""
+        population = self.population
         with self.db.durably():
             with timed(seconds, "score"):
                 revised = self.scorer.confirm(step)
-            self.population.admit(newcomers, revised)
-            self.db.close_step(step, replies, seconds, samplers=self.population.samplers)
+            population.admit(newcomers, revised, retired)
+            self.db.close_step(step, replies, seconds, samplers=population.samplers, stalls=population.stalls)
+
+    def _request(self, id: int, group: Group, opener: str) -> Request:
+        prompt = Prompt(group.prompt.user, group.prompt.prefill + opener)
+        return Request(prompt, self.run.random("reply", Key.of(id)).getrandbits(31), group.plan.stop)
 
     def _judged_as(self, child: Attempt) -> Attempt:
         """A repeat that the lazy level forgives earns what its twin did."""
@@ -129,11 +150,21 @@ class Search:
 def apply(id: int, group: Group, reply: Reply) -> Attempt:
     attempt = Attempt(id, group.parent.task, "reply", group.parent.id, reply=reply.text, tokens=reply.tokens)
     try:
-        attempt.source = group.plan.child(reply.text, reply.truncated)
+        attempt.source = warm.attach(group.start, group.plan.child(reply.text, reply.truncated))
         attempt.fingerprint = fingerprint(attempt.source)
     except NoEdit as reason:
         attempt.status, attempt.feedback = Status.NO_EDIT, str(reason)
     return attempt
+
+
+def _whole(ending: Reply, opener: str, prompt_tokens: int) -> Reply:
+    """An opener counts as part of the reply, so that a model can learn to begin that way by itself."""
+    if opener and (rollout := ending.rollout):
+        given = rollout.prompt[prompt_tokens:]
+        forced = rollout.forced[0] + len(given), rollout.forced[1] + len(given)
+        parts = rollout.prompt[:prompt_tokens], given + rollout.reply, [0.0] * len(given) + rollout.logprobs
+        ending = ending._replace(rollout=Rollout(*parts, forced, len(given)))
+    return ending._replace(text=opener + ending.text)
 
 
 @contextmanager

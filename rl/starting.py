@@ -7,27 +7,26 @@ from random import Random
 from upslope.buffers.database import Database
 from upslope.buffers.fingerprint import fingerprint
 from upslope.buffers.records import Attempt, Key
+from upslope.envs import adapters
 from upslope.envs.errors import UserError
 from upslope.envs.judge import Judge
 from upslope.envs.outcome import Outcome, Status
-from upslope.envs.task import Task, locate
-from upslope.rl import checkpoints, continuing
-from upslope.rl.config import Config, Settings
+from upslope.envs.task import Task, load_task, locate
+from upslope.rl import checkpoints, continuing, importing
+from upslope.rl.config import Config, Settings, as_config
 from upslope.rl.defaults import model_name
 from upslope.rl.edits import FORMATS
 from upslope.rl.edits.plan import NoEdit
 from upslope.rl.run import BEST, CONFIG, DATABASE, Run, exists
 
-IMPORTED = 100  # Programs that `--from` rescores for each task.
-
 
 def with_inheritance(given: Settings) -> Settings:
     """Add what `--from` supplies unless the user says otherwise: the problem, the model, and its adapter."""
-    if not given.get("from"):
+    if not given.get("from") or importing.foreign_programs(Path(given["from"])):
         return given
     with Run.open(Path(given["from"])) as source:
         config, adapter, ids = source.config, checkpoints.newest(source.folder), [task.id for task in source.tasks]
-    if [locate(name).name for name in given.get("task", [])] in ([], ids):
+    if ids_of(given) in ([], ids):
         problem = {"task": config.task, "data": config.data, "timeout": config.timeout}
         given = {name: value for name, value in problem.items() if value} | given
         given["param"] = config.param | given.get("param", {})
@@ -35,6 +34,16 @@ def with_inheritance(given: Settings) -> Settings:
     if other_model or config.endpoint or given.keys() & {"endpoint", "checkpoint"}:
         return given
     return given | {"model": config.model} | ({"checkpoint": str(adapter)} if adapter else {})
+
+
+def ids_of(given: Settings) -> list[str]:
+    """Another tool's task may have an id that is not its folder's name."""
+    config = as_config(given)
+    places = [locate(name) for name in config.task]
+    return [
+        place.name if (place / "task.toml").exists() else load_task(str(place), config.param, config.data).id
+        for place in places
+    ]
 
 
 def check_folder(folder: Path) -> None:
@@ -47,6 +56,9 @@ def check_folder(folder: Path) -> None:
 
 def score_seeds(judge: Judge) -> list[Outcome]:
     task, outcomes = judge.task, list[Outcome]()
+    if not task.seed:  # It starts from its statement. Judging any program shows whether this machine can.
+        judge.score(adapters.probe(task))
+        return [Outcome(Status.OK, task.spec.failure_score)]
     for number, source in enumerate([task.seed, *task.more_seeds], 1):
         outcomes.append(outcome := judge.score(source))
         if outcome.status != Status.OK:
@@ -56,6 +68,8 @@ def score_seeds(judge: Judge) -> list[Outcome]:
 
 
 def check_settings(config: Config, tasks: list[Task], learns: bool) -> None:
+    if config.generator == "random" and (learns or config.edit not in ("line", "constant")):
+        raise UserError("`--generator random` has no model: it suits `search`, with `line` or `constant` edits.")
     if learns and config.samples < 2:
         raise UserError("Training compares a parent's replies with each other, so --samples must be at least 2.")
     if config.reply_tokens >= config.context:
@@ -73,6 +87,8 @@ def check_settings(config: Config, tasks: list[Task], learns: bool) -> None:
             )
         if config.ahead and task.noisy:
             raise UserError(f"--ahead does not suit {task.id}: a noisy task's best is confirmed between steps.")
+        if (config.edit in ("line", "constant") or config.generator == "random") and not (task.is_python and task.seed):
+            raise UserError(f"`--edit {config.edit}` needs a seed in Python, which {task.id} does not have.")
         try:
             FORMATS[config.edit](task.seed, Random())
         except NoEdit as reason:
@@ -86,12 +102,12 @@ def create(
     with Database.create(folder / DATABASE) as db:
         identities = {id: continuing.identify(judge.task, judge.verifier_files()) for id, judge in judges.items()}
         db.remember(config=config, tasks=tasks, learns=learns, identities=identities, sandbox=config.sandbox)
-        db.remember(longest_context=config.context, splits={id: judge.splits() for id, judge in judges.items()})
+        db.remember(splits={id: judge.splits() for id, judge in judges.items()})
         for group, task in enumerate(tasks):
             sources = [
                 task.seed,
                 *task.more_seeds,
-                *(_programs_of(Path(config.from_run), task) if config.from_run else []),
+                *(importing.programs(Path(config.from_run), task) if config.from_run else []),
             ]
             attempts = [
                 Attempt(Key(0, group, n).id, task.id, "imported", source=source, fingerprint=fingerprint(source))
@@ -102,11 +118,3 @@ def create(
             db.add(attempts)
             for attempt, outcome in zip(attempts, seeds[task.id], strict=False):
                 db.finish(attempt, outcome, task.fitness(outcome.score or 0.0))
-
-
-def _programs_of(folder: Path, task: Task) -> list[str]:
-    """The best of the task of the same name, or else of every task: rescoring shows which of them fit."""
-    with Run.open(folder) as source:
-        ids = [each.id for each in source.tasks]
-        best = [attempt for id in ([task.id] if task.id in ids else ids) for attempt in source.db.top(id, IMPORTED)]
-    return [attempt.source for attempt in best if attempt.source]

@@ -195,8 +195,14 @@ class Trainer(GRPOTrainer):
         sampled = [torch.tensor(rollout.logprobs, dtype=torch.float) for rollout, _ in rows]
         inputs["sampling_per_token_logps"] = pad_sequence(sampled, batch_first=True).to(self.args.device)
         inputs["tool_mask"] = torch.ones_like(reply_mask)  # TRL's name for tokens that the model did not choose.
-        for mask, (rollout, _) in zip(inputs["tool_mask"], rows, strict=True):
+        for mask, (rollout, advantage) in zip(inputs["tool_mask"], rows, strict=True):
             mask[slice(*rollout.forced)] = 0
+            # Pushing down words that the model would not have chosen has no end.
+            mask[: rollout.opener] = advantage > 0
+        self.sampled = inputs["sampling_per_token_logps"]
+        self.openers = (
+            torch.arange(replies.shape[1]).to(replies) < replies.new_tensor([r.opener for r, _ in rows])[:, None]
+        )
         if self.beta:
             ids, mask = torch.cat([prompts, replies], 1), torch.cat([prompt_mask, reply_mask], 1)
             with torch.no_grad(), self.model.disable_adapter():
@@ -213,6 +219,7 @@ class Trainer(GRPOTrainer):
         compute = self._shared_logps if self.shares else super()._get_per_token_logps_and_entropies
         logps, entropies, extra = compute(model, input_ids, attention_mask, logits_to_keep, **options)
         self.logps = logps.detach()
+        self.sampled[self.openers] = self.logps[self.openers].float()  # They were not sampled, so need no correction.
         return logps, entropies, extra
 
     def _shared_logps(

@@ -1,82 +1,158 @@
-"""Tuning a program's numeric constants, which an optimiser does far better than a small model."""
+"""Trials that need no model: other constants in a program, and the program with a part less.
 
-import ast
-import math
-import warnings
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+A small model is poor at numbers and useful for structure. Each step spends a fixed number of trials, however many of
+its replies were valid, so that searches can be compared.
+"""
+
+from collections.abc import Sequence
+from itertools import cycle, islice
+from random import Random
 
 import numpy as np
-from scipy.optimize import differential_evolution
 
-from upslope.envs import blocks
+from upslope.buffers.fingerprint import fingerprint
+from upslope.buffers.records import Attempt, Key
+from upslope.rl import constants, pruning, warm
+from upslope.rl.config import Config
+from upslope.rl.scoring import Scorer
 
 POPULATION, GENERATIONS = 12, 2  # Short rounds, each from a new start, did better than long ones.
-DIGITS = 4  # Longer numbers cost prompt tokens, and a model imitates them.
-Scorer = Callable[[Sequence[str]], Sequence[float | None]]  # The fitness of each program, or None where it fails.
+FIT_ROUNDS = 3
+SHRINK = (-1.2, 0.6)
 
 
-class Constant(NamedTuple):
-    start: int
-    end: int
-    value: float
-    whole: bool
+def trials_per_step(config: Config) -> int:
+    return config.fit_trials + config.prune_trials + config.tune_rounds * POPULATION * GENERATIONS if config.tune else 0
 
 
-def tune(source: str, seed: int, score: Scorer) -> None:
-    """Call `score` on populations of variants of the program. The same answers lead to the same calls."""
-    if not (found := constants(source)):
-        return
-    random, start = np.random.default_rng(seed), np.array([constant.value for constant in found])
-    reach = np.where(start == 0, 0.5, np.abs(start))
-    # Each member starts by moving one constant, by anything from a hair to a multiple. Evolution combines what works.
-    population = np.tile(start, (POPULATION, 1))
-    for member, index in zip(population[1:], np.resize(random.permutation(len(found)), POPULATION - 1), strict=True):
-        member[index] += reach[index] * random.choice([-1, 1]) * 10 ** random.uniform(-1.5, 0.3)
+class Trials:
+    """One more group of a step. After an interruption the same trials are asked for, and stored ones are reused."""
+
+    def __init__(self, scorer: Scorer, key: Key) -> None:
+        self.scorer, self.db, self.key = scorer, scorer.db, key
+        self.random, self.done = scorer.run.random("tuning", key), list[Attempt]()
+
+    def run(self, trials: Sequence[tuple[Attempt, str]]) -> list[Attempt]:
+        """Judge variants of programs. Each starts from the solution that its program did, unless it has its own."""
+        key, first, stored = self.key, len(self.done), len(self.db.step(self.key.step, self.key.group))
+        sources = [
+            text if warm.detach(text)[0] else warm.attach(warm.detach(start.source or "")[0], text)
+            for start, text in trials
+        ]
+        self.db.add(
+            Attempt(key.id + n, start.task, "tuned", start.id, source=source, fingerprint=fingerprint(source))
+            for n, ((start, _), source) in enumerate(zip(trials, sources, strict=True), first)
+            if n >= stored
+        )
+        self.scorer.finish(key.step)
+        self.done += self.db.step(key.step, key.group)[first : first + len(trials)]
+        return self.done[first:]
+
+
+def fit(
+    trials: Trials, children: Sequence[tuple[Attempt, Attempt]], budget: int, resume: dict[str, str]
+) -> dict[int, Attempt]:
+    """Give the numbers that each edit brought in a few tries. Returns the best form of each child, by its id."""
+    best = {child.id: child for child, _ in children}
+    parents = {child.id: parent for child, parent in children}
+    places = {child.id: _new_places(child, parent, resume.get(child.task)) for child, parent in children}
+    going = [id for id in best if places[id]]
+    for turn in range(FIT_ROUNDS if going else 0):
+        gains = {id: _fitness(best[id]) - _fitness(parents[id]) for id in going}
+        # The last round is for those that have gained most.
+        chosen = sorted(going, key=lambda id: -gains[id])[: len(going) if turn < FIT_ROUNDS - 1 else 4]
+        ids = list(islice(cycle(chosen), (budget + turn) // FIT_ROUNDS))
+        variants = [
+            (trials.db.attempt(id), _refit(_body(best[id]), places[id], gains[id], trials.random)) for id in ids
+        ]
+        for id, trial in zip(ids, trials.run(variants), strict=True):
+            best[id] = max(best[id], trial, key=_fitness)
+    return best
+
+
+def merge(trials: Trials, gains: Sequence[Attempt], budget: int) -> None:
+    """Nudges of one solution that each gained mostly gain together too, so try them on top of each other."""
+    nudges = sorted((each for each in gains if warm.detach(each.source or "")[0]), key=_fitness, reverse=True)
+    best: dict[str, Attempt] = {}
+    for nudge in nudges[: budget + 1]:
+        so_far = best.setdefault(nudge.task, nudge)
+        if so_far is not nudge and (start := warm.line_for(trials.scorer.solution(so_far))):
+            best[nudge.task] = max(so_far, *trials.run([(so_far, warm.attach(start, _body(nudge)))]), key=_fitness)
+
+
+def optimise(trials: Trials, start: Attempt) -> list[Attempt]:
+    """All of a program's constants, by differential evolution. Returns the best trial, if it is a gain."""
+    from scipy.optimize import differential_evolution
+
+    if not (found := constants.find(body := _body(start))):
+        return []
+    values = np.array([constant.value for constant in found], float)
+    reach = 4 * np.where(values == 0, 0.5, np.abs(values))
+    # Each member starts by moving one constant. Evolution combines what works.
+    population = np.tile(values, (POPULATION, 1))
+    for member, index in zip(population[1:], cycle(trials.random.sample(range(len(found)), len(found)))):
+        member[index] = constants.moved(member[index], trials.random)
 
     def losses(columns: np.ndarray) -> list[float]:
-        fitnesses = score([with_values(source, found, values) for values in columns.T])
-        return [1e300 if fitness is None else -fitness for fitness in fitnesses]
+        tried = trials.run([(start, constants.with_values(body, found, each)) for each in columns.T])
+        return [-_fitness(trial if trial.twin is None else trials.db.attempt(trial.twin)) for trial in tried]
 
     with np.errstate(all="ignore"):
         differential_evolution(
             losses,
-            list(zip(start - 4 * reach, start + 4 * reach, strict=True)),
+            list(zip(values - reach, values + reach, strict=True)),
             init=population,
             maxiter=GENERATIONS - 1,
             recombination=0.9,
-            rng=random,
+            rng=trials.random.getrandbits(32),
             tol=0,
             polish=False,
             vectorized=True,
             updating="deferred",
         )
+    best = max([start, *trials.done], key=_fitness)
+    return [] if best is start else [best]
 
 
-def constants(source: str) -> list[Constant]:
-    """The numbers in the editable blocks, less those that index."""
-    with warnings.catch_warnings(action="ignore"):
-        tree = ast.parse(source)
-    nodes, spans, extent = list(ast.walk(tree)), blocks.editable_spans(source), blocks.extents(source)
-    indices = {part for node in nodes if isinstance(node, ast.Subscript) for part in ast.walk(node.slice)}
-    # An integer may turn into a float as an operand of ordinary arithmetic. Elsewhere it probably counts something.
-    arithmetic = [
-        n for n in nodes if isinstance(n, ast.BinOp) and isinstance(n.op, ast.Add | ast.Sub | ast.Mult | ast.Div)
-    ]
-    operands = {operand for node in arithmetic for operand in (node.left, node.right)}
-    found = []
-    for node in nodes:
-        if isinstance(node, ast.Constant) and type(node.value) in (int, float) and node not in indices:
-            (start, end), value = extent(node), node.value
-            assert isinstance(value, int | float)
-            if abs(value) < 1e15 and any(start in span for span in spans) and source[start] in ".0123456789":
-                found.append(Constant(start, end, value, isinstance(value, int) and node not in operands))
-    return sorted(found)
+def prune(trials: Trials, start: Attempt, budget: int, tolerance: float) -> list[Attempt]:
+    """The shortest of some pruned variants that lose no more than `tolerance`, if there is one."""
+    variants = pruning.variants(_body(start))
+    tried = trials.run([(start, body) for body in trials.random.sample(variants, min(budget, len(variants)))])
+    kept = [trial for trial in tried if _fitness(trial) >= _fitness(start) - tolerance]
+    return sorted(kept, key=lambda trial: len(trial.source or ""))[:1]
 
 
-def with_values(source: str, found: Sequence[Constant], values: Sequence[float]) -> str:
-    for constant, value in reversed(list(zip(found, values, strict=True))):
-        number = round(value) if constant.whole else float(f"{value:.{DIGITS}g}")
-        if not math.isclose(value, constant.value, abs_tol=1e-12) and number != constant.value:
-            source = source[: constant.start] + (f"({number})" if number < 0 else str(number)) + source[constant.end :]
-    return source
+def _new_places(child: Attempt, parent: Attempt, resume: str | None) -> list[int]:
+    """Which of a child's constants its edit brought in, counted from the first."""
+    body = _body(child)
+    before = resume if resume and warm.detach(child.source or "")[0] else _body(parent)
+    start = _shared(body, before)
+    end = len(body) - _shared(body[start:][::-1], before[start:][::-1])
+    return [n for n, constant in enumerate(constants.find(body)) if constant.end > start and constant.start < end]
+
+
+def _shared(one: str, other: str) -> int:
+    return next((n for n, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), min(len(one), len(other)))
+
+
+def _refit(body: str, places: Sequence[int], gain: float, random: Random) -> str:
+    """The first new number is mostly the edit's weight: too large if it did harm, and too small if it did nothing."""
+    place = places[0] if random.random() < 0.6 else random.choice(places)
+    constant = constants.find(body)[place]
+    if constant.whole:
+        value = constant.value + random.choice([-1, 1]) * round(10 ** random.uniform(0, 1.3))
+    elif place != places[0] or not constant.value:
+        value = constants.moved(constant.value, random) * random.choice([1, 1, 10 ** random.uniform(-1, 1)])
+    elif gain > 0:
+        value = constant.value * 10 ** random.uniform(-0.4, 0.7)
+    else:
+        value = constant.value * random.choice([-1, 1]) * 10 ** random.uniform(*(SHRINK if gain else (0, 2)))
+    return constants.with_values(body, [constant], [value])
+
+
+def _body(attempt: Attempt) -> str:
+    return warm.detach(attempt.source or "")[1]
+
+
+def _fitness(attempt: Attempt) -> float:
+    return -1e300 if attempt.fitness is None else attempt.fitness

@@ -1,13 +1,15 @@
-"""Check a task: its seed scores, rescoring agrees, garbage is refused, and how long an evaluation takes."""
+"""Check a task or a suite: its seed scores, rescoring agrees, garbage is refused, and how long an evaluation takes."""
 
 import argparse
-from random import Random
 
 from upslope import flags
 from upslope.envs.checks import check
-from upslope.rl.edits import line
-from upslope.rl.edits.plan import NoEdit
-from upslope.terminal import Answer, table
+from upslope.envs.errors import UserError
+from upslope.envs.suites import members
+from upslope.envs.task import load_tasks
+from upslope.rl.config import Config, as_config
+from upslope.rl.edits.sites import sites
+from upslope.terminal import Answer, say, table
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,14 +17,43 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Answer:
-    findings, seed = check(lambda: flags.judge(args))
-    rows = [["ok" if finding.passed else "FAILED", finding.name, finding.detail] for finding in findings]
-    if seed.score is not None:
-        rows.append(["", "an evaluation takes", f"{seed.seconds:.3g} s"])
+    config = as_config(flags.settings(args))
+    if not (names := members(args.name)):
+        return _check(args.name, config)
+    results, rows = {}, []
+    for name in names:
         try:
-            line.plan(flags.judge(args).task.seed, Random())
-        except NoEdit as reason:
-            rows.append(["", "for a small model", f"the seed does not suit `line` edits: {reason}"])
+            results[name] = _check(name, config).data
+            detail = "; ".join(
+                f"{each['name']}: {each['detail']}" for each in results[name]["checks"] if not each["passed"]
+            )
+        except UserError as reason:
+            results[name] = {"ok": False, "refused": (detail := str(reason))}
+        rows.append(
+            ["ok" if results[name]["ok"] else "REFUSED" if "refused" in results[name] else "FAILED", name, detail]
+        )
+        say("  ".join(rows[-1]).rstrip())
+    passed = sum(result["ok"] for result in results.values())
+    unprotected = sum(result.get("score_protected") is False for result in results.values())
+    closing = f" In {unprotected}, a program could forge its score; `check` on one says more." if unprotected else ""
+    return Answer(
+        {"ok": passed == len(names), "tasks": results},
+        f"{passed} of {len(names)} problems pass.{closing}",
+        int(passed < len(names)),
+    )
+
+
+def _check(name: str, config: Config) -> Answer:
+    (task,) = load_tasks([name], config.param, config.data, config.timeout)
+    findings, seed = check(task, config.sandbox)
+    rows = [["ok" if finding.passed else "FAILED", finding.name, finding.detail] for finding in findings]
+    if seed.score is not None and task.seed:
+        rows.append(["", "an evaluation takes", f"{seed.seconds:.3g} s"])
+        if not (task.is_python and sites(task.seed)):
+            rows.append(
+                ["", "for a small model", "the seed does not suit `line` edits, which change Python's expressions"]
+            )
     passed = all(finding.passed for finding in findings)
     data = {"ok": passed, "checks": [finding._asdict() for finding in findings], "score": seed.score}
-    return Answer(data | {"seconds": seed.seconds}, table(rows), int(not passed))
+    data |= {"seconds": seed.seconds, "score_protected": task.is_protected, "notes": task.remarks}
+    return Answer(data, "\n".join([table(rows), *task.remarks]), int(not passed))

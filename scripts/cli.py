@@ -20,12 +20,13 @@ COMMANDS = {
     "score": "run and score one program",
     "verify": "score a bare solution",
     "evaluate": "compare a checkpoint with its base model",
+    "study": "compare arms, such as trained and frozen, over tasks and seeds",
     "export": "write a run's best program, result and solution",
     "tasks": "list the built-in tasks",
     "new": "write a task folder for your own problem",
     "check": "find a task's faults before training on it",
 }
-CONTINUABLE = ("train", "search", "evaluate")
+CONTINUABLE = ("train", "search", "evaluate", "study", "ideate")
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 WRONG_PATH = (errno.EACCES, errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.ENAMETOOLONG, errno.EROFS)
 

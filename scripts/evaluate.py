@@ -1,56 +1,53 @@
-"""Compare a frozen checkpoint with its base model, at equal budget, on any tasks. The same command continues."""
+"""Compare frozen checkpoints with their base model, at equal budget, on any tasks. The same command continues."""
 
 import argparse
 import sys
-from statistics import fmean
+from typing import Any
 
 from upslope import cli, flags, search
 from upslope.envs.errors import UserError
+from upslope.rl.analysis import evaluation, tables
 from upslope.terminal import Answer, table
 
-SETTINGS = "task param data timeout seed steps parents samples edit details tune"
+SETTINGS = "task param data timeout seed steps parents samples edit details tune warm_start"
 MODEL = "temperature context reply_tokens thinking_tokens"
 MACHINE = "device dtype generator vllm_server vllm cache_tokens workers ray sandbox"
-STEPS = 10
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("source", metavar="RUN_OR_CHECKPOINT", help="a checkpoint, or a run for its newest")
-    parser.add_argument(
-        "--seeds", metavar="N", type=int, default=3, help="searches for each task and model (default: 3)"
-    )
+    parser.add_argument("sources", metavar="RUN_OR_CHECKPOINT", nargs="+", help="checkpoints, or runs for their newest")
+    for name, default, text in (
+        ("seeds", evaluation.SEEDS, "searches for each task and model"),
+        ("along", 1, "how many of a run's checkpoints to take, evenly spread"),
+        ("k", evaluation.K, "the k of Score@k and Avg@k"),
+    ):
+        parser.add_argument(
+            f"--{name}", metavar="N", type=flags.count, default=default, help=f"{text} (default: {default})"
+        )
+    parser.add_argument("--jobs", metavar="N", type=flags.count, help="searches at a time (default: what fits)")
     parser.add_argument("--out", metavar="DIR", help="where the searches are kept (default: runs/evaluations)")
     flags.add_settings(parser, f"{SETTINGS} {MODEL} {MACHINE}".split())
 
 
 def run(args: argparse.Namespace) -> Answer:
-    from upslope.rl.evaluation import evaluate
-
-    given = flags.settings(args)
-    if not given.get("task"):
+    if not (given := flags.settings(args)).get("task"):
         raise UserError("Name the tasks to evaluate on with --task.")
-    if not 1 <= args.seeds <= 1000:
-        raise UserError("--seeds must be between 1 and 1,000.")
-    result = evaluate(args.source, given, args.seeds, given.get("steps", STEPS), search.show)
-    rows = [["task", "better", "base: mean (range)", "checkpoint: mean (range)", ""]]
-    for id, task in result["tasks"].items():
-        seen = "trained on it" if id in (result["trained_on"] or []) else ""
-        better = "higher" if task["direction"] == "max" else "lower"
-        for key, label in (
-            ("best_scores", id),
-            ("train_scores", "  whole training set"),
-            ("held_out_scores", "  held out"),
-        ):
-            if key in task["base"]:
-                notes = [better, seen] if label == id else ["", ""]
-                rows.append([label, notes[0], _spread(task["base"][key]), _spread(task["checkpoint"][key]), notes[1]])
-    return Answer(result, f"Best score after {result['steps']} steps, over {args.seeds} seeds:\n{table(rows)}")
+    result = evaluation.evaluate(args.sources, given, search.show, args.seeds, args.k, args.along, args.jobs)
+    lines = [compared(result, "base")]
+    for arm, means in result["over_tasks"].items() if len(result["tasks"]) > 1 else []:
+        figures = ", ".join(f"{tables.LABELS[name].format(k=args.k)} {mean:.4g}" for name, mean in means.items())
+        lines += [f"Over all tasks, {arm}: {figures}."] if figures else []
+    for arm, ids in result["trained_on_by_arm"].items():
+        seen = ", ".join(id for id in result["tasks"] if id in (ids or [])) or "none"
+        known = f"was trained on {', '.join(ids or ['nothing'])}. Of the tasks here, it has seen: {seen}"
+        lines.append(f"The arm {arm} {'has no run to say what it was trained on' if ids is None else known}.")
+    return Answer(result, "\n".join(lines))
 
 
-def _spread(scores: list[float | None]) -> str:
-    valid = [score for score in scores if score is not None]
-    failed = [f"{len(scores) - len(valid)} failed"] if len(valid) < len(scores) else []
-    return ", ".join([*([f"{fmean(valid):.6g} ({min(valid):.6g} to {max(valid):.6g})"] if valid else []), *failed])
+def compared(result: dict[str, Any], reference: str) -> str:
+    parts = [table(tables.rows(id, task, result["k"], reference)) for id, task in result["tasks"].items()]
+    closing = [tables.legend(reference), *tables.findings(result["tasks"], reference)]
+    return "\n\n".join(["", *parts, "\n".join(closing)])[1:]
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from msgspec.inspect import BoolType, DictType, ListType, LiteralType, Metadata,
 
 from upslope.envs.errors import UserError
 from upslope.envs.judge import Judge
+from upslope.envs.suites import members
 from upslope.envs.task import load_tasks
 from upslope.rl.config import Config, Settings, as_config, gather, preset_names
 
@@ -48,6 +49,12 @@ def settings(args: argparse.Namespace) -> Settings:
     return gather(getattr(args, "preset", None), getattr(args, "config", None), flags)
 
 
+def count(text: str) -> int:
+    if not text.isdecimal() or not 1 <= int(text) <= 1000:
+        raise argparse.ArgumentTypeError("it must be a whole number between 1 and 1,000")
+    return int(text)
+
+
 def add_task(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("name", metavar="TASK", help="a built-in id or a task folder")
     add_settings(parser, ["param", "data", "timeout", "sandbox"])
@@ -55,6 +62,8 @@ def add_task(parser: argparse.ArgumentParser) -> None:
 
 def judge(args: argparse.Namespace) -> Judge:
     config = as_config(settings(args))
+    if members(args.name):
+        raise UserError(f"{args.name} is a suite. Name one of its problems.")
     (task,) = load_tasks([args.name], config.param, config.data, config.timeout)
     return Judge(task, config.sandbox, workers=1)
 

@@ -13,7 +13,7 @@ from upslope.terminal import Answer, table
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_task(parser)
-    parser.add_argument("program", metavar="PROGRAM", nargs="?", type=Path, help="a Python file (default: the seed)")
+    parser.add_argument("program", metavar="PROGRAM", nargs="?", type=Path, help="a source file (default: the seed)")
     splits = "the instances to use (default: all of --data, or else those that a search uses)"
     parser.add_argument("--split", choices=get_args(Split), help=splits)
 
@@ -25,6 +25,8 @@ def run(args: argparse.Namespace) -> Answer:
                 f"--data would take {word} for data. Put the program before it: score TASK {word} --data ..."
             )
     with flags.judge(args) as judge:
+        if not (args.program or judge.task.seed):
+            raise UserError(f"{judge.task.id} has no seed, so name a program to score.")
         source = read_program(args.program) if args.program else judge.task.seed
         return answer(judge.score(source, args.split or ("all" if judge.task.data else "search")))
 

@@ -69,8 +69,13 @@ def closing(summary: dict[str, Any]) -> str:
     done += f" (and {summary['trials']:,} tuning trials)" if summary["trials"] else ""
     lines = [f"Reached its --{summary['limit']} after {done}; change it to go on."]
     for id, task in summary["tasks"].items():
-        lines.append(f"Best verified score on {id}: {task['best_score']!r} (the seed's: {task['seed_score']:.10g}).")
+        lines.append(
+            f"Best {'verified' if task['score_protected'] else 'reported'} score on {id}: {task['best_score']!r} (the seed's: {task['seed_score']:.10g})."
+        )
         lines += [f"  {label}: {scores}" for label, scores in other_scores(task)]
+        lines += (
+            [] if task["score_protected"] else ["  Its evaluator ran in the program's process, so read the program."]
+        )
     adapter = f", and the adapter in {summary['checkpoint']}" if summary["checkpoint"] else ""
     return "\n".join([*lines, f"The best program and its result are in {summary['best']}{adapter}."])
 

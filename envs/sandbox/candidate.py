@@ -8,6 +8,7 @@ import linecache
 import os
 import pickle
 import random
+import socket
 import sys
 import traceback
 from types import CodeType, ModuleType
@@ -58,7 +59,8 @@ def serve(channel: Channel, limit: int) -> None:
     while True:
         request = pickle.loads(channel.receive())  # Inward only: the verifier is trusted.
         try:
-            reply = _encode(_perform(*request), limit)
+            answer = socket.recv_fds(channel.socket, 1, 8)[1] if request == ("files",) else _perform(*request)
+            reply = _encode(answer, limit)
         except BaseException as error:
             status = Status.MEMORY if isinstance(error, MemoryError) else Status.ERROR
             reply = pack([status, _describe(error)], limit)

@@ -28,6 +28,7 @@ WRITE = (
     | AccessFS.MAKE_REG | AccessFS.MAKE_DIR | AccessFS.REMOVE_FILE | AccessFS.REMOVE_DIR
 )  # fmt: skip
 SYSTEM_LIBRARIES = "/lib /lib64 /usr/lib /usr/lib64 /usr/local/lib /etc/ld.so.cache /dev/urandom /dev/zero"
+COMMANDS = "/usr /bin /etc/alternatives /etc/ld.so.conf /etc/localtime"
 GPU_FILES = "/sys /proc/driver /proc/devices /proc/modules /proc/cpuinfo /proc/meminfo /proc/filesystems /proc/sys/vm"
 
 # Calls that touch only the caller, its children, or files that Landlock guards. Left out on purpose: sockets,
@@ -90,6 +91,7 @@ def _file_rules(hidden: list[Path], scratch: Path, grants: Grants) -> landlockpy
     python = [sys.executable, f"{sys.prefix}/pyvenv.cfg", f"{sys.prefix}/lib", f"{sys.base_prefix}/lib"]
     python += [sysconfig.get_path("stdlib"), *site.getsitepackages()]
     python += [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
+    python += COMMANDS.split() if grants.commands else []
     roots = {Path(path).resolve() for path in python + SYSTEM_LIBRARIES.split() if os.path.exists(path)}
     for root in roots:
         if root.is_dir():
@@ -105,7 +107,7 @@ def _file_rules(hidden: list[Path], scratch: Path, grants: Grants) -> landlockpy
     for path in Path("/dev").glob("nvidia*") if grants.gpu else []:
         rules.allow_path(path, AccessFS.READ_FILE | AccessFS.WRITE_FILE | (rules.handled_fs & AccessFS.IOCTL_DEV))
     rules.allow_path(os.devnull, AccessFS.READ_FILE | AccessFS.WRITE_FILE)
-    rules.allow_path(scratch, WRITE)
+    rules.allow_path(scratch, WRITE | (READ if grants.commands else AccessFS.READ_FILE))
     return rules
 
 

@@ -7,7 +7,7 @@ import signal
 import socket
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, NoReturn
 
@@ -37,7 +37,7 @@ class Candidate:
         self.vanished = False
         self.killed = False  # By a signal that may have come from outside.
 
-    def ask(self, *request: Any) -> Any:
+    def ask(self, *request: Any, descriptors: Sequence[int] = ()) -> Any:
         if self.failure:
             raise CandidateFailed(self.failure.feedback)
         message = pickle.dumps(request)
@@ -45,19 +45,21 @@ class Candidate:
         verifier_left, _ = signal.setitimer(signal.ITIMER_REAL, 0)
         start = time.monotonic()
         try:
-            return self._exchange(message, deadline=start + self.limits.seconds - self.seconds)
+            return self._exchange(message, descriptors, deadline=start + self.limits.seconds - self.seconds)
         finally:
             self.seconds += time.monotonic() - start
             signal.setitimer(signal.ITIMER_REAL, verifier_left)
 
-    def _exchange(self, message: bytes, deadline: float) -> Any:
+    def _exchange(self, message: bytes, descriptors: Sequence[int], deadline: float) -> Any:
         try:
             self.channel.send(message, deadline)
+            if descriptors:
+                socket.send_fds(self.channel.socket, [b"-"], descriptors)
             status, value = unpack(self.channel.receive(deadline, self.limits.answer_mb << 20))
             status = Status(status)
         except TimeoutError:
             self.fail(Status.TIMEOUT, f"The program ran for more than {self.limits.seconds:g} seconds.")
-        except EOFError:
+        except (EOFError, ConnectionError):
             self.vanished = True
             self.fail(Status.ERROR, "The program ended without answering.")
         except (TooLarge, ValueError, TypeError, RecursionError, SyntaxError):
@@ -99,6 +101,8 @@ class Program:
             candidate.fail(Status.INVALID, "The program sent something that is not an answer.")
 
     def __getattr__(self, name: str) -> Any:
+        if name == "hand_over" and self.__module == "driver":  # Open files, which get numbers of their own in there.
+            return lambda descriptors: self.__candidate.ask("files", descriptors=descriptors)
         if name not in self.__callable:
             raise AttributeError(f"The {self.__module} does not define `{name}`.", name=name, obj=self)
         if not self.__callable[name]:

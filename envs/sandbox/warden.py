@@ -143,7 +143,8 @@ def _become_candidate(
         candidate.deny_imports(policy.grants.deny_imports)
         for kind, value in (
             (resource.RLIMIT_CORE, 0),
-            (resource.RLIMIT_NOFILE, 128),
+            (resource.RLIMIT_NOFILE, 1024 if policy.grants.commands else 128),
+            *([(resource.RLIMIT_STACK, limits.stack_mb << 20)] if limits.stack_mb else []),
             (resource.RLIMIT_FSIZE, limits.files_mb << 20),
             # Reached only if the warden itself is killed: whatever spins on then still comes to an end.
             (resource.RLIMIT_CPU, min(seconds * limits.processes, 1 << 31)),

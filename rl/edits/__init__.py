@@ -3,7 +3,12 @@
 from collections.abc import Callable
 from random import Random
 
-from upslope.rl.edits import diff, line, rewrite
+from upslope.rl.edits import constant, diff, line, rewrite
 from upslope.rl.edits.plan import Plan
 
-FORMATS: dict[str, Callable[[str, Random], Plan]] = {"diff": diff.plan, "rewrite": rewrite.plan, "line": line.plan}
+FORMATS: dict[str, Callable[[str, Random], Plan]] = {
+    "diff": diff.plan,
+    "rewrite": rewrite.plan,
+    "line": line.plan,
+    "constant": constant.plan,
+}

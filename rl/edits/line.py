@@ -1,44 +1,95 @@
-"""Edits that a very small model can make: it finishes one expression of the parent, and the rest is kept."""
+"""Edits that a very small model can make: it goes on from a cut in the parent, and the rest is kept."""
 
-import ast
 import re
-import warnings
-from collections.abc import Iterator
-from functools import lru_cache, partial
+from collections.abc import Callable
+from functools import partial
 from random import Random
-from typing import NamedTuple
 
 from upslope.envs import blocks
 from upslope.rl.edits.plan import NoEdit, Plan
+from upslope.rl.edits.sites import Site, sites
 
-CONTAINERS = (ast.Dict, ast.Set, ast.List, ast.Tuple, ast.DictComp, ast.SetComp, ast.ListComp, ast.GeneratorExp)
-
-
-class Site(NamedTuple):
-    """An expression that can be replaced, cut short or extended, by its offsets in the source."""
-
-    start: int
-    end: int
-    joints: tuple[int, ...]  # Where the right-hand operands of its own operators begin.
-    extensible: bool
-    nested: bool  # An argument of a call, not the whole value of a statement.
-    weight: int
+INSTRUCTIONS = "Write a program that scores well."
+WIDTH = 70  # A longer statement is continued in a new one.
+OPERATORS = ["+", "-", "*", "*", "/", "**", "%"]
+OPENERS = ["({} <", "({} >", "({} ==", "({} %", "abs({} -", "1 / ({} +", "np.sin({} *", "np.cos({} *", "np.exp(-{} *"]
+Cut = Callable[[str, Site, Random], Plan]
 
 
 def plan(parent: str, random: Random) -> Plan:
     if not (choices := sites(parent)):
         raise NoEdit("it has no assignment, `return` or condition that may change")
     site = random.choices(choices, [site.weight for site in choices])[0]
-    if site.extensible and random.random() < (0.8 if site.nested else 0.5):
-        head = f"{parent[: site.end]} {random.choice('+-*')}"
-    else:
-        head = parent[: random.choice([site.start, *site.joints])].rstrip(" ")
-    lead = "".join(line for line in blocks.lines_of(head) if not blocks.MARKER.match(line))
-    finish = partial(apply, head, parent[site.end :], site.nested)
-    return Plan(parent, "Write a program that scores well.", finish, lead, stop="\n#")
+    cuts: dict[Cut, float] = {replace: 1 if site.nested else 3}
+    cuts |= {term: 6, operator: 3} if site.extensible else {}
+    cuts |= {insert: 0.5, lines: 0.5} if site.target else {}
+    return random.choices(list(cuts), list(cuts.values()))[0](parent, site, random)
 
 
-def apply(head: str, tail: str, nested: bool, reply: str) -> str:
+def nudge(parent: str, random: Random) -> Plan:
+    """For a program that starts from a solution: only add to what it returns."""
+    if not (choices := [site for site in sites(parent) if site.returned and site.extensible]):
+        raise NoEdit("it returns nothing that can be added to")
+    return term(parent, random.choice(choices), random, scales=(0.1, 0.03, 0.01))
+
+
+# The cuts. `|` is where the model takes over.
+
+
+def replace(parent: str, site: Site, random: Random) -> Plan:
+    """`x = |` or `x = a + |`"""
+    return _finishing(parent, site, parent[: random.choice([site.start, *site.joints])].rstrip(" "))
+
+
+def operator(parent: str, site: Site, random: Random) -> Plan:
+    """`x = a + b / |`"""
+    return _finishing(parent, site, f"{_through(parent, site)} {random.choice(OPERATORS)}")
+
+
+def term(parent: str, site: Site, random: Random, scales: tuple[float, ...] = (1.0, 0.1, 0.1)) -> Plan:
+    """`x = a + b + 0.1 * |`. The coefficient is for the tuner, so the model need only choose the shape."""
+    shapes = [shape for shape in OPENERS if "np." not in shape or "numpy as np" in parent]
+    head = f"{_through(parent, site)} + {random.choice(scales)} *"
+    return _finishing(parent, site, head, tuple(f" {shape.format(name)}" for shape in shapes for name in site.names))
+
+
+def insert(parent: str, site: Site, random: Random) -> Plan:
+    """A new statement after this one: `x = |`"""
+    name = random.choice([site.target, *site.names[-2:]])
+    return _finishing(parent, site, f"{parent[: site.end]}\n{_indent(parent, site)}{name} =")
+
+
+def lines(parent: str, site: Site, random: Random) -> Plan:
+    """`x = |`, and the model's next lines take the place of the next statement."""
+    head, indent = parent[: site.start].rstrip(" "), _indent(parent, site)
+    following = [
+        other.end
+        for other in sites(parent)
+        if other.target and re.fullmatch(rf" *\n{indent}\w+ *= *", parent[site.end : other.start])
+    ]
+    apply = partial(_finish_lines, head, parent[max([site.end, *following]) :], indent)
+    return Plan(parent, INSTRUCTIONS, apply, blocks.without_markers(head), stop="#", enough=lambda reply: "\n" in reply)
+
+
+def _finishing(parent: str, site: Site, head: str, openers: tuple[str, ...] = ()) -> Plan:
+    apply = partial(_finish, head, parent[site.end :], site.nested)
+    enough = (lambda reply: _first_argument(reply) != reply) if site.nested else None
+    return Plan(parent, INSTRUCTIONS, apply, blocks.without_markers(head), "\n#", enough, openers)
+
+
+def _through(parent: str, site: Site) -> str:
+    head = parent[: site.end]
+    if site.target and len(head.rpartition("\n")[2]) > WIDTH:
+        return f"{head}\n{_indent(parent, site)}{site.target} = {site.target}"
+    return head
+
+
+def _indent(parent: str, site: Site) -> str:
+    line = parent[: site.start].rpartition("\n")[2]
+    return line[: len(line) - len(line.lstrip())]
+
+
+def _finish(head: str, tail: str, nested: bool, reply: str) -> str:
     ending = re.split(r"[\n#]", reply)[0].strip()
     if nested:
         ending = _first_argument(ending)
@@ -46,55 +97,15 @@ def apply(head: str, tail: str, nested: bool, reply: str) -> str:
         ending = ending.removesuffix(":").rstrip()
     if not ending:
         raise NoEdit("The reply is empty.")
+    ending = ending.replace("( ", "(") + ")" * (ending.count("(") - ending.count(")"))
     return f"{head}{'' if head.endswith('(') else ' '}{ending}{tail}"
 
 
-@lru_cache(maxsize=256)
-def sites(source: str) -> list[Site]:
-    with warnings.catch_warnings(action="ignore"):
-        tree = ast.parse(source)
-    spans, extent = blocks.editable_spans(source), blocks.extents(source)
-    found = []
-    for node, extensible, nested in _expressions(tree):
-        start, end = extent(node) if nested else _with_brackets(source, *extent(node))
-        if any(start in span and end <= span.stop for span in spans):
-            joints = [_with_brackets(source, *extent(operand))[0] for operand in _right_operands(node)]
-            open_ended = [
-                joint for joint in joints if source.count("(", start, joint) == source.count(")", start, joint)
-            ]
-            found.append(Site(start, end, tuple(open_ended), extensible, nested, _weight(node, nested)))
-    return sorted(found)
-
-
-def _expressions(tree: ast.AST) -> Iterator[tuple[ast.expr, bool, bool]]:
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Assign | ast.AugAssign | ast.AnnAssign | ast.Return) and node.value:
-            yield node.value, not isinstance(node.value, CONTAINERS), False
-            for call in ast.walk(node.value):
-                for argument in call.args if isinstance(call, ast.Call) else []:
-                    if not isinstance(argument, (*CONTAINERS, ast.Starred, ast.Lambda)):
-                        yield argument, True, True
-        elif isinstance(node, ast.If | ast.While):
-            yield node.test, False, False
-
-
-def _right_operands(node: ast.expr) -> Iterator[ast.expr]:
-    while isinstance(node, ast.BinOp):
-        yield node.right
-        node = node.left
-
-
-def _weight(node: ast.expr, nested: bool) -> int:
-    """Formulas and constants are where a program's choices lie. The rest is mostly plumbing, which an edit breaks."""
-    chooses = any(isinstance(part, ast.BinOp | ast.UnaryOp | ast.Compare | ast.Constant) for part in ast.walk(node))
-    return 2 if nested else 5 if chooses else 1
-
-
-def _with_brackets(source: str, start: int, end: int) -> tuple[int, int]:
-    """Widen an expression to the brackets around it, which `ast` leaves out."""
-    while (before := source[:start].rstrip()).endswith("(") and (after := re.match(r"\s*\)", source[end:])):
-        start, end = len(before) - 1, end + after.end()
-    return start, end
+def _finish_lines(head: str, tail: str, indent: str, reply: str) -> str:
+    """The reply's whole lines, as far as they stay in the statement's own block."""
+    first, *rest = reply.partition("#")[0].split("\n")
+    more = re.match(rf"(?:\n{indent}(?!return\b).*\S.*)*", "".join(f"\n{line}" for line in rest[:-1]))
+    return _finish(head, (more[0] if more else "") + tail, False, first)
 
 
 def _first_argument(text: str) -> str:

@@ -21,9 +21,11 @@ class Plan:
     apply: Callable[[str], str]
     lead: str | None = None  # Source that the model is to continue, if it does not answer freely.
     stop: str = ""  # Characters that end the reply.
+    enough: Callable[[str], bool] | None = None  # Whether a reply that was cut off already holds the whole edit.
+    openers: tuple[str, ...] = ()  # Beginnings that a model would seldom try. Some of its replies are given one.
 
     def child(self, reply: str, truncated: bool) -> str:
-        if truncated:
+        if truncated and not (self.enough and self.enough(reply)):
             raise NoEdit(TRUNCATED)
         child = self.apply(without_reasoning(reply))
         if len(child) > MAX_PROGRAM_CHARS:

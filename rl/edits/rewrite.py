@@ -13,7 +13,8 @@ FENCE = re.compile(r"( *)(`{3,})([^`]*)$")
 
 def plan(parent: str, random: Random) -> Plan:
     what = "that code anew, markers included," if any(fixed_parts(parent)) else "the whole new program"
-    instructions = f"Improve the program's score.{scope(parent)} Write {what} in one fenced code block."
+    aim = f"Improve the program's score.{scope(parent)}" if parent else "Solve the problem as well as you can."
+    instructions = f"{aim} Write {what} in one fenced code block."
     return Plan(parent, instructions, partial(apply, parent))
 
 
@@ -28,7 +29,7 @@ def apply(parent: str, reply: str) -> str:
     if any(parts[::2]):
         parts[1::2] = new[1::2]
         return "".join(parts)
-    return "".join(line for line in blocks.lines_of(code) if not blocks.MARKER.match(line))
+    return blocks.without_markers(code)
 
 
 def _fenced(reply: str) -> Iterator[str]:

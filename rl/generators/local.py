@@ -1,6 +1,8 @@
 """Sampling from the model in this process, with transformers."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import takewhile
+from operator import eq
 from random import Random
 
 import torch
@@ -37,10 +39,11 @@ class Local:
     def waves(self, jobs: Mapping[int, Job]) -> Iterator[Mapping[int, Job]]:
         """Runs of jobs whose keys and values fit the cache, even if every reply reaches its limit."""
         wave: dict[int, Job] = {}
-        previous, prompts, replies = None, 0, 0
+        previous, prompts, replies = list[int](), 0, 0
         for id, job in jobs.items():
             new = job.prompt != previous
-            prompts, replies = prompts + (len(job.prompt) if new or not self.model.shares else 0), replies + job.limit
+            shared = len(list(takewhile(bool, map(eq, job.prompt, previous)))) if self.model.shares else 0
+            prompts, replies = prompts + len(job.prompt) - shared, replies + job.limit
             if wave and (prompts + replies > self.config.cache_tokens or (new and prompts > WAVE_PROMPT_TOKENS)):
                 yield wave
                 wave, prompts, replies = {}, len(job.prompt), job.limit

@@ -86,6 +86,7 @@ def summary(instances: list[Instance], used: list[int]) -> dict[str, Any]:
     baselines = {rule.__name__: excess([each.baselines[rule.__name__] for each in instances]) for rule in RULES}
     results = [
         {"name": each.name, "items": len(each.items), "bins": bins, "lower_bound": bound, "baselines": each.baselines}
+        | {"score": bins / bound - 1}
         for each, bins, bound in zip(instances, used, bounds, strict=True)
     ]
     metrics = {"excess_percent": 100 * (sum(used) / sum(bounds) - 1), "baselines": baselines}

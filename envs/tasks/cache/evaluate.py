@@ -115,7 +115,8 @@ def begin_baselines(instances: list[Trace]) -> None:
 def summary(instances: list[Trace], misses: list[int], seconds: float) -> dict[str, Any]:
     results: list[dict[str, Any]] = [
         {"name": trace.name, "requests": len(trace.keys), "capacity": trace.capacity, "misses": missed}
-        | {"miss_ratio": missed / len(trace.keys), "baselines": trace.baselines.result()[id(trace)]}
+        | dict.fromkeys(["miss_ratio", "score"], missed / len(trace.keys))
+        | {"baselines": trace.baselines.result()[id(trace)]}
         for trace, missed in zip(instances, misses, strict=True)
     ]
     baselines = {

@@ -31,7 +31,7 @@ def evaluate(program: Any, instances: list[Instance], params: dict[str, Any]) ->
         (cost := Contraction(network)).follow(order)
         speedup = math.log10(baseline) - math.log10(cost.flops)
         result = {"name": network.name, "flops": cost.flops, "largest_intermediate": cost.largest}
-        results.append(result | {"baseline_flops": baseline, "log10_speedup": speedup})
+        results.append(result | {"baseline_flops": baseline, "log10_speedup": speedup, "score": speedup})
     speedups = [result["log10_speedup"] for result in results]
     totals = [math.log10(sum(result[key] for result in results)) for key in ("baseline_flops", "flops")]
     metrics = {

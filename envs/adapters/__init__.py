@@ -1,0 +1,32 @@
+"""Other tools' task folders, read as they are. Each module loads one format, and holds its `evaluate`."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from upslope.envs.task import Task
+
+INSIDE = Path(__file__).resolve().with_name("inside")  # What runs in the sandbox, beside the candidate.
+
+
+def formats() -> dict[str, ModuleType]:
+    from upslope.envs.adapters import algorithmic, openevolve, research, shinka
+
+    return {"algorithmic": algorithmic, "research": research, "shinka": shinka, "openevolve": openevolve}
+
+
+def format_of(folder: Path) -> ModuleType | None:
+    return next((module for module in formats().values() if folder.is_dir() and module.recognises(folder)), None)
+
+
+def load(folder: Path, params: Mapping[str, Any], data: list[str]) -> "Task":
+    module = format_of(folder)
+    assert module
+    return module.load(folder, params, data)
+
+
+def probe(task: "Task") -> str:
+    """A program that does nothing, for a task without a seed."""
+    return "int main() {}\n" if task.adapter == "algorithmic" else "pass\n"

@@ -1,0 +1,115 @@
+"""What the formats share whose evaluator runs the candidate itself, and so runs with it inside the sandbox."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from upslope.envs import files
+from upslope.envs.adapters import INSIDE
+from upslope.envs.errors import UserError, suggest
+from upslope.envs.outcome import Status
+from upslope.envs.task import Grants, Limits, Spec, Task, read_seed
+
+LANGUAGES = {".py": "python", ".rs": "rust", ".cc": "cpp", ".jl": "julia", ".js": "javascript", ".txt": "text"}
+# Every such task has these: paths and variables that its evaluator needs, and the runs that make one score.
+PARAMS: dict[str, Any] = {"read": [], "env": [], "repeats": 1, "memory_mb": 4096}
+MAX_LINKS = 200
+KEY = re.compile(r"api_key['\"]?\s*:\s*['\"]?(?!null|~|\$\{)\w")
+
+
+def table(path: Path) -> dict[str, Any]:
+    def parse(text: str) -> dict[str, Any]:
+        try:
+            parsed = yaml.safe_load(text) or {}
+        except yaml.YAMLError as error:
+            raise ValueError(" ".join(str(error).split())) from None
+        if not isinstance(parsed, dict):
+            raise ValueError("it must hold lines of the form `key: value`")
+        return parsed
+
+    return files.read(path, parse)
+
+
+def matching(folder: Path, patterns: Sequence[str]) -> list[str]:
+    """The names of the files that match the first pattern that any does, whatever their letter case."""
+    names = sorted(path.name for path in folder.iterdir() if path.is_file())
+    return next(filter(None, ([name for name in names if re.fullmatch(p, name, re.IGNORECASE)] for p in patterns)), [])
+
+
+def choose(folder: Path, role: str, patterns: Sequence[str], params: Mapping[str, Any]) -> str:
+    """The file that the user names for a role, or else the one with a customary name. Empty if there is none."""
+    if name := str(params.get(role) or ""):
+        if not (folder / name).is_file():
+            raise UserError(f"{folder} has no {name}. {suggest(name, matching(folder, ['.*']))}")
+        return name
+    if len(found := matching(folder, patterns)) > 1:
+        raise UserError(f"{folder} has {', '.join(found)}. Choose one with --param {role}=NAME.")
+    return "".join(found)
+
+
+def task(
+    folder: Path,
+    adapter: str,
+    evaluator: Path,
+    program: str,
+    statement: str,
+    seconds: float,
+    params: dict[str, Any],
+    **more: Any,
+) -> Task:
+    """The folder is readable, and what it holds appears in the working folder, as if the evaluator ran there."""
+    suffix, own = Path(program).suffix or ".py", evaluator.parent
+    entries = [path for path in sorted(own.iterdir()) if path.exists() and not path.name.startswith((".", "__"))]
+    secrets = [
+        *own.glob(".*"),
+        *(
+            path
+            for path in entries
+            if path.suffix in (".yaml", ".yml") and KEY.search(path.read_text(errors="replace"))
+        ),
+    ]
+    outputs = ("runs", "openevolve_output", "results", "results.json", "result.json")
+    linked = [path for path in entries if path not in secrets and path.name not in outputs][:MAX_LINKS]
+    readable = [*linked, own, INSIDE, *more.pop("read", [])]
+    spec = Spec(
+        statement,
+        "max",
+        language=LANGUAGES.get(suffix.lower(), suffix.lower()[1:]),
+        limits=Limits(seconds, processes=256, files_mb=1024, workers=more.pop("workers", None)),
+        grants=Grants(list(map(str, readable)), env=["PATH"], commands=True),
+        params=params | PARAMS,
+        failure_score=more.pop("failure_score", None),
+    )
+    name = f"{folder.parent.name}-{folder.name}" if folder.name.isdecimal() else folder.name
+    depends = [path.name for path in entries if path.suffix == ".py" and _imports(evaluator, path)]
+    return Task(
+        more.pop("id", name),
+        spec,
+        read_seed(folder / program) if program else "",
+        str(evaluator),
+        [str(folder)],
+        adapter=adapter,
+        suffix=suffix,
+        depends=sorted({evaluator.name, *depends}),
+        hidden=list(map(str, secrets)),
+        **more,
+    )
+
+
+def result(report: Any, score: Any, metrics: Mapping[str, Any] = {}, notes: Iterable[str] = ()) -> dict[str, Any]:
+    """From the driver's report to what `evaluate` returns."""
+    if report.get("lacks"):
+        raise UserError(f"The task's evaluator needs the module {report['lacks']}, which is not installed here.")
+    if report.get("error"):
+        return {
+            "status": Status.MEMORY if "MemoryError" in report["error"] else Status.ERROR,
+            "feedback": report["error"],
+        }
+    return {"score": score, "metrics": metrics, "feedback": "\n".join(filter(None, notes))}
+
+
+def _imports(evaluator: Path, module: Path) -> bool:
+    return bool(re.search(rf"^\s*(from|import)\s+{re.escape(module.stem)}\b", files.read(evaluator), re.MULTILINE))

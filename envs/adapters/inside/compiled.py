@@ -1,0 +1,36 @@
+"""Runs in the sandbox: builds a program, and runs it on the streams that the verifier hands over."""
+
+import os
+import signal
+import subprocess
+from pathlib import Path
+from typing import Any
+
+
+def build(compiler: list[str], source: str, seconds: float) -> str | None:
+    """The compiler's complaints, if it fails."""
+    Path("main.cpp").write_text(source, errors="replace")
+    environment = {"PATH": os.environ["PATH"], "TMPDIR": os.getcwd()}
+    try:
+        done = subprocess.run(
+            [*compiler, "-w", "-fmax-errors=5", "main.cpp", "-o", "main"],
+            env=environment,
+            capture_output=True,
+            timeout=seconds,
+        )
+    except subprocess.TimeoutExpired:
+        return f"The compiler took more than {seconds:g} seconds."
+    return done.stderr.decode(errors="replace")[:3000] if done.returncode else None
+
+
+def run(streams: list[int], wall_seconds: float) -> dict[str, Any]:
+    process = subprocess.Popen(["./main"], stdin=streams[0], stdout=streams[1], stderr=subprocess.DEVNULL, env={})
+    for stream in streams:
+        os.close(stream)
+    signal.signal(signal.SIGALRM, lambda *_: os.kill(process.pid, signal.SIGKILL))
+    signal.setitimer(signal.ITIMER_REAL, wall_seconds)
+    _, state, usage = os.wait4(process.pid, 0)
+    left, _ = signal.setitimer(signal.ITIMER_REAL, 0)
+    process.returncode = os.waitstatus_to_exitcode(state)
+    seconds = usage.ru_utime + usage.ru_stime
+    return {"status": process.returncode, "stopped": not left, "seconds": seconds, "memory_mb": usage.ru_maxrss / 1024}

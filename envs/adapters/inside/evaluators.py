@@ -1,0 +1,96 @@
+"""Runs in the sandbox: another tool's evaluator, on a candidate that it loads itself."""
+
+import asyncio
+import importlib.util
+import inspect
+import io
+import json
+import os
+import runpy
+import sys
+import traceback
+from contextlib import redirect_stdout, suppress
+from pathlib import Path
+from typing import Any
+
+INSIDE = Path("inside").resolve()  # The stand-ins for the tools' own packages.
+ARTIFACT_CHARS = 2000
+state: dict[str, Any] = {}
+
+
+def load_evaluator(path: str, source: str, suffix: str) -> dict[str, Any]:
+    _settle(path, source, f"candidate_program{suffix}")
+    spec = importlib.util.spec_from_file_location("evaluation_module", path)
+    assert spec and spec.loader
+    module = state["evaluator"] = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+        stages = [f"evaluate_stage{n}" for n in (1, 2, 3)]
+        assert hasattr(module, "evaluate"), "it must define `evaluate(program_path)`"
+    except (Exception, SystemExit) as error:
+        return _failure(error)
+    return {"stages": stages[: [*(hasattr(module, name) for name in stages), False].index(False)]}
+
+
+def call_evaluator(name: str, arguments: dict[str, Any]) -> dict[str, Any]:
+    try:
+        result = getattr(state["evaluator"], name)(state["program"], **arguments)
+        result = asyncio.run(result) if inspect.iscoroutine(result) else result
+    except (Exception, SystemExit) as error:
+        return _failure(error)
+    metrics, artifacts = getattr(result, "metrics", result), getattr(result, "artifacts", None) or {}
+    if not isinstance(metrics, dict):
+        return {"error": f"The evaluator returned {type(result).__name__}, not metrics."}
+    texts = {
+        key: value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+        for key, value in artifacts.items()
+    }
+    return _plain({"metrics": metrics, "artifacts": {key: text[:ARTIFACT_CHARS] for key, text in texts.items()}})
+
+
+def run_script(path: str, source: str, name: str, arguments: list[str], wanted: list[str]) -> dict[str, Any]:
+    """What the script printed, and those of the wanted JSON files that it wrote."""
+    _settle(path, source, name)
+    (out := Path("results").absolute()).mkdir()
+    sys.argv = [path, *(word.format(program=state["program"], out=out, folder=Path(path).parent) for word in arguments)]
+    report: dict[str, Any] = {}
+    with redirect_stdout(output := io.StringIO()):
+        try:
+            runpy.run_path(path, run_name="__main__")
+        except (Exception, SystemExit) as error:
+            report = _failure(error) if getattr(error, "code", 1) else {}
+    for file in wanted:
+        with suppress(OSError, ValueError):
+            report[file] = json.loads((out / file).read_text())
+    return _plain(report | {"output": output.getvalue()[-100_000:]})
+
+
+def _settle(evaluator: str, source: str, name: str) -> None:
+    """Make the sandbox look like the machine that the evaluator was written for."""
+    here = os.getcwd()
+    (program := Path(here, "candidate", name)).parent.mkdir()
+    program.write_text(source, errors="replace")
+    state["program"] = str(program)
+    sys.path[:0] = [os.path.dirname(evaluator), str(INSIDE)]
+    os.environ["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)])
+    os.environ.update(HOME=here, TMPDIR=here, PYTHONPATH=str(INSIDE), PYTHONDONTWRITEBYTECODE="1", MPLBACKEND="agg")
+    if sys.platform == "linux":
+        runpy.run_path(str(INSIDE / "semaphores.py"))["install"]()
+
+
+def _failure(error: BaseException) -> dict[str, Any]:
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in frames if frame.filename == state["program"]]
+    if isinstance(error, ModuleNotFoundError) and not own and error.name != Path(state["program"]).stem:
+        return {"lacks": error.name}
+    return {
+        "error": "".join([*traceback.format_list(own[-3:]), *traceback.format_exception_only(error)]).strip()[-2000:]
+    }
+
+
+def _plain(report: dict[str, Any]) -> dict[str, Any]:
+    """As plain data, and without the scratch folder's name, which would make prompts differ from run to run."""
+    text = json.dumps(
+        report, default=lambda value: value.tolist() if hasattr(value, "tolist") else str(value), skipkeys=True
+    )
+    return json.loads(text.replace(os.path.dirname(state["program"]) + os.sep, ""))

@@ -1,0 +1,1 @@
+"""Stands in for the part of OpenEvolve that evaluators import."""

@@ -1,0 +1,100 @@
+"""Running the searches of a comparison, several at a time. Each is an ordinary run, so none is ever done twice."""
+
+import hashlib
+import os
+import re
+import signal
+import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import as_completed
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+
+from upslope.envs import files
+from upslope.envs.errors import MachineError
+from upslope.envs.judge import Judge, usable_cores
+from upslope.envs.task import Task
+from upslope.rl import checkpoints, continuing, loop, starting
+from upslope.rl.analysis.comparison import Cell
+from upslope.rl.config import Settings, as_config
+
+
+class Job(NamedTuple):
+    cell: Cell
+    settings: Settings
+    learns: bool
+
+
+def identity(task: Task, settings: Settings) -> Any:
+    """All that the task's scores depend on. Finding it out also shows that the task can start."""
+    with Judge(task, as_config(settings).sandbox, workers=1) as judge:
+        starting.score_seeds(judge)
+        return [task.spec.statement, continuing.identify(task, judge.verifier_files())]
+
+
+def job(task: Task, known: Any, arm: str, seed: int, settings: Settings, learns: bool, free: Sequence[str] = ()) -> Job:
+    """The run's folder is named after all that decides it, apart from the `free` settings."""
+    settings = settings | {"task": [task.name], "param": task.spec.params, "seed": seed}
+    deciding = {
+        key: value for key, value in settings.items() if key not in ("out", "seed", "workers", "checkpoint", *free)
+    }
+    adapter = "checkpoint" in settings and files.digest(
+        checkpoints.locate(settings["checkpoint"]) / checkpoints.WEIGHTS
+    )
+    digest = hashlib.sha256(msgspec.json.encode([deciding, learns, adapter, known], order="sorted")).hexdigest()[:8]
+    name = re.sub(r"[^\w.-]+", "-", arm).strip("-.")[:60]
+    return Job(Cell(task.id, arm, seed, f"{task.id}/{name}-{digest}-seed{seed}"), settings, learns)
+
+
+def run_all(jobs: Sequence[Job], folder: Path, at_once: int | None) -> Iterator[tuple[Job, dict[str, Any]]]:
+    """Each job with its run's summary, as they finish."""
+    count = min(at_once or _fitting(jobs), len(jobs))
+    if count == 1:
+        yield from ((each, _run(each, folder, {})) for each in jobs)
+        return
+    import loky
+
+    cores = max(1, usable_cores() // count)
+    pool = loky.ProcessPoolExecutor(
+        count, initializer=_follow, initargs=[os.getpid()], env={"OMP_NUM_THREADS": str(cores)}
+    )
+    try:
+        running = {pool.submit(_run, each, folder, {"workers": cores}): each for each in jobs}
+        yield from ((running[future], future.result()) for future in as_completed(running))
+    except loky.BrokenProcessPool:
+        raise MachineError("a search's process died, perhaps short of memory; lower --jobs") from None
+    finally:
+        pool.shutdown(kill_workers=True)
+
+
+def _fitting(jobs: Sequence[Job]) -> int:
+    """A core and the memory of a small model for each. A GPU or a server is used to the full by one search."""
+    import psutil
+
+    from upslope.rl import defaults, model
+
+    distinct: Mapping[str, Job] = {each.cell.arm: each for each in jobs}
+    configs = [defaults.complete(each.settings, each.learns) for each in distinct.values()]
+    if any(config.device == "cuda" or config.endpoint or config.generator == "vllm" for config in configs):
+        return 1
+    sizes = [model.describe(config.model or "").parameters for config in configs if config.generator != "random"]
+    return max(1, min(usable_cores(), psutil.virtual_memory().available // (2**31 + 12 * max(sizes, default=0))))
+
+
+def _run(job: Job, folder: Path, defaults: Settings) -> dict[str, Any]:
+    return loop.lead(defaults | job.settings | {"out": str(folder / job.cell.run)}, job.learns, report=lambda _: None)
+
+
+def _follow(parent: int) -> None:
+    """Ctrl-C is for the parent to handle, and a search does not outlive it."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.1)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=watch, daemon=True).start()

@@ -1,0 +1,118 @@
+"""Many runs as one table: arms against each other, on each task, over seeds."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import msgspec
+
+from upslope.envs import files
+from upslope.rl.analysis import measures, noise
+from upslope.rl.analysis.measures import Curve
+from upslope.rl.run import Run, exists
+
+MANIFEST = "comparison.json"
+SCORES = ("best_score", "train_score", "held_out_score", "area", "score_at_k", "avg_at_k")
+EQUAL = {"at_equal_attempts": "attempts", "at_equal_time": "seconds"}
+SHARES = ("valid_share", "improving_share")
+
+
+class Cell(msgspec.Struct):
+    """One run of a comparison."""
+
+    task: str
+    arm: str
+    seed: int
+    run: str  # From the comparison's folder.
+    tests: dict[str, float | None] = {}  # Its best program's scores under other parameters or data.
+
+
+class Manifest(msgspec.Struct):
+    title: str
+    reference: str  # The arm that the others are held against.
+    k: int
+    cells: list[Cell]
+
+
+def read(folder: Path) -> Manifest:
+    return files.read(folder / MANIFEST, lambda text: msgspec.json.decode(text, type=Manifest))
+
+
+def write(folder: Path, manifest: Manifest) -> None:
+    files.write_json(folder / MANIFEST, msgspec.to_builtins(manifest))
+
+
+def summarise(folder: Path, manifest: Manifest) -> tuple[dict[str, Any], dict[str, dict[str, list[Curve]]]]:
+    """By task and arm, the figures and the curves of those runs that have begun."""
+    rows: dict[str, dict[str, list[dict[str, Any]]]] = defaultdict(lambda: defaultdict(list))
+    curves: dict[str, dict[str, list[Curve]]] = defaultdict(lambda: defaultdict(list))
+    directions = {}
+    for cell in manifest.cells:
+        if exists(folder / cell.run):
+            with Run.open(folder / cell.run) as run:
+                if run.db.last_step() >= 0:
+                    task = run.task(cell.task)
+                    tests = {f"test {name}": score for name, score in cell.tests.items()}
+                    rows[task.id][cell.arm].append(
+                        measures.measure(run, task, manifest.k) | tests | {"run": str(run.folder)}
+                    )
+                    curves[task.id][cell.arm].append(measures.curve(run, task))
+                    directions[task.id] = task.spec.direction
+    tasks = {id: _task(rows[id], curves[id], directions[id], manifest.reference) for id in rows}
+    return tasks, curves
+
+
+def _task(
+    rows: dict[str, list[dict[str, Any]]], curves: dict[str, list[Curve]], direction: str, reference: str
+) -> dict[str, Any]:
+    # Every run is cut where the shortest one ended.
+    budgets = {
+        name: min(getattr(line, axis)[-1] for arm in curves.values() for line in arm) for name, axis in EQUAL.items()
+    }
+    for arm in rows:
+        for row, line in zip(rows[arm], curves[arm], strict=True):
+            row |= {name: line.at(EQUAL[name], budget) for name, budget in budgets.items()}
+    arms = {arm: _arm(rows[arm], rows.get(reference, []) if arm != reference else [], direction) for arm in rows}
+    for arm in arms if reference in arms else []:
+        goal = fmean(row["at_equal_attempts"] for row in rows[reference])
+        arms[arm]["attempts_to_match"] = _attempts_to_reach(goal, curves[arm], direction)
+    return {"direction": direction, "equal": {EQUAL[name]: budget for name, budget in budgets.items()}, "arms": arms}
+
+
+def _arm(rows: Sequence[dict[str, Any]], others: Sequence[dict[str, Any]], direction: str) -> dict[str, Any]:
+    figures = {}
+    for name in dict.fromkeys(name for row in rows for name in row if name != "run"):
+        each = [row.get(name) for row in rows]
+        figure: dict[str, Any] = {"values": each}
+        values, against = [v for v in each if v is not None], [row[name] for row in others if row.get(name) is not None]
+        figure |= noise.estimate(values)._asdict() if values else {}
+        # An arm whose program failed on some seed has no mean to compare.
+        whole = len(values) == len(rows) and len(against) == len(others) > 0
+        if whole and (name in (*SCORES, *EQUAL, *SHARES) or name.startswith("test ")):
+            figure["difference"] = noise.estimate(values, against)._asdict()
+            figure["verdict"] = noise.verdict(values, against, direction == "max" or name in SHARES)
+        figures[name] = figure
+    return {"figures": figures, "runs": [row["run"] for row in rows]}
+
+
+def _attempts_to_reach(goal: float, curves: Sequence[Curve], direction: str) -> int | None:
+    """When the mean over seeds first got there."""
+    sign, shortest = 1 if direction == "max" else -1, min(curves, key=lambda line: len(line.best))
+    means = map(fmean, zip(*(line.best for line in curves), strict=False))
+    return next(
+        (spent for spent, mean in zip(shortest.attempts, means, strict=False) if sign * (mean - goal) >= 0), None
+    )
+
+
+def over_tasks(tasks: dict[str, Any]) -> dict[str, dict[str, float]]:
+    """Score@k and Avg@k of each arm, averaged over the tasks, as a benchmark reports them."""
+    means: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for task in tasks.values():
+        for arm, result in task["arms"].items():
+            for name in ("score_at_k", "avg_at_k"):
+                means[arm][name] += [result["figures"][name]["mean"]] if "mean" in result["figures"][name] else []
+    return {
+        arm: {name: fmean(each) for name, each in by.items() if len(each) == len(tasks)} for arm, by in means.items()
+    }

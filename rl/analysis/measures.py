@@ -1,0 +1,106 @@
+"""What one run shows about one task. Scores are in the task's own units and direction."""
+
+import ast
+import math
+from itertools import accumulate, pairwise
+from statistics import fmean
+from typing import NamedTuple
+
+from upslope.buffers.records import Attempt
+from upslope.envs import blocks
+from upslope.envs.task import Task
+from upslope.rl import warm
+from upslope.rl.run import Run
+
+BRANCHES = (ast.If, ast.IfExp, ast.For, ast.While, ast.ExceptHandler, ast.BoolOp, ast.comprehension, ast.match_case)
+
+
+class Curve(NamedTuple):
+    """Totals at the end of each closed step, from step 0 on."""
+
+    attempts: list[int]
+    tokens: list[int]
+    seconds: list[float]
+    best: list[float]
+
+    def at(self, axis: str, spent: float) -> float:
+        """The best score that a search had with no more than this spent."""
+        return self.best[max(sum(value <= spent for value in getattr(self, axis)) - 1, 0)]
+
+
+def curve(run: Run, task: Task) -> Curve:
+    steps, tops = run.db.steps(), run.db.top_fitness_by_step(task.id, confirmed=task.noisy)
+    floor = run.seed(task).fitness or 0.0
+    best = accumulate((tops.get(step.step, floor) for step in steps), max)
+    return Curve(
+        list(accumulate(step.replies for step in steps)),
+        list(accumulate(step.tokens for step in steps)),
+        list(accumulate(step.seconds for step in steps)),
+        [task.fitness(fitness) for fitness in best],  # Turning twice gives the score back.
+    )
+
+
+def measure(run: Run, task: Task, k: int) -> dict[str, float | None]:
+    best, line = run.best(task), curve(run, task)
+    replies, valid, improving = run.db.reply_counts(task.id)
+    score_at_k, average = independent_attempts(run, task, k)
+    scores = {name: value for name, value in run.scores(task).items() if name in ("train_score", "held_out_score")}
+    return {
+        "best_score": best.score,
+        **scores,
+        "area": fmean(line.best[1:] or line.best),
+        "valid_share": valid / replies if replies else None,
+        "improving_share": improving / replies if replies else None,
+        "score_at_k": score_at_k,
+        "avg_at_k": average,
+        "tuner_share": tuner_share([run.db.attempt(id) for id in run.db.lineage(best.id)]),
+        **code_size(task, best.source or ""),
+        "program_seconds": best.seconds,
+        "attempts": replies,
+        "seconds": line.seconds[-1],
+    }
+
+
+def independent_attempts(run: Run, task: Task, k: int) -> tuple[float | None, float | None]:
+    """Score@k and Avg@k, from the first step's replies: those have nothing to go on but the seed or the statement."""
+    failure = task.spec.failure_score if task.spec.failure_score is not None else run.seed(task).score
+    replies = [each for each in run.db.step(1) if each.origin == "reply" and each.task == task.id]
+    judged = [each if each.twin is None else run.db.attempt(each.twin) for each in replies]
+    ordered = sorted(task.fitness((failure if each.score is None else each.score) or 0.0) for each in judged)
+    if len(ordered) < k:
+        return None, None
+    # The mean, over all sets of k replies, of the set's best.
+    best = sum(value * (math.comb(n, k - 1) / math.comb(len(ordered), k)) for n, value in enumerate(ordered))
+    return task.fitness(best), task.fitness(fmean(ordered))
+
+
+def tuner_share(lineage: list[Attempt]) -> float | None:
+    """How much of the best program's gain came at tuning trials. An edit that paid only once fitted counts for them."""
+    records = list(accumulate((-math.inf if each.fitness is None else each.fitness for each in lineage), max))
+    gains = [
+        (each.origin, after - before)
+        for each, (before, after) in zip(lineage[1:], pairwise(records), strict=True)
+        if before > -math.inf
+    ]
+    total = sum(gain for _, gain in gains)
+    return sum(gain for origin, gain in gains if origin == "tuned") / total if total else None
+
+
+def code_size(task: Task, source: str) -> dict[str, float | None]:
+    """Of the editable blocks: their lines of code, and one more than their branches (McCabe's complexity)."""
+    body = warm.detach(source)[1]
+    text, spans = "".join(blocks.split(body)[1::2]), blocks.editable_spans(body)
+    size: dict[str, float | None] = {
+        "lines": sum(bool(line.strip()) and not line.strip().startswith("#") for line in text.split("\n")),
+        "characters": len(text),
+        "complexity": None,
+    }
+    if task.is_python:
+        start = blocks.extents(body)
+        nodes = [
+            getattr(node, "iter", None) or getattr(node, "pattern", node)
+            for node in ast.walk(blocks.parse(body))
+            if isinstance(node, BRANCHES)
+        ]
+        size["complexity"] = 1 + sum(any(start(node)[0] in span for span in spans) for node in nodes)  # type: ignore[arg-type]
+    return size

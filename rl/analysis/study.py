@@ -1,0 +1,128 @@
+"""A study: arms, tasks and seeds from a small file, run side by side and compared."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta
+
+from upslope.envs import files, suites
+from upslope.envs.errors import UserError, suggest
+from upslope.envs.judge import Judge
+from upslope.envs.task import Task, load_tasks, with_whole_path
+from upslope.rl import loop
+from upslope.rl.analysis import batch, comparison
+from upslope.rl.config import LIMITS, Settings, as_config, checked, parse_yaml, tidied
+from upslope.rl.run import Run
+
+SHIPPED = Path(__file__).parents[1] / "studies"
+KINDS: dict[str, Settings] = {
+    "trained": {},
+    "frozen": {},
+    "best-of-n": {"sampler": "seeds", "warm_start": False},
+    "random-edits": {"generator": "random"},
+    "constants": {"generator": "random", "edit": "constant", "warm_start": False},
+}
+MAX_RUNS = 10_000
+Seed = Annotated[int, Meta(ge=0, lt=1 << 32)]
+
+
+class Test(msgspec.Struct, forbid_unknown_fields=True):
+    """Another way to score each run's best program, on instances that the search did not see."""
+
+    param: dict[str, Any] = {}
+    data: list[str] = []
+
+
+class Study(msgspec.Struct, forbid_unknown_fields=True):
+    tasks: Annotated[list[str], Meta(min_length=1)]
+    arms: Annotated[dict[str, dict[str, Any] | None], Meta(min_length=1)]
+    seeds: Annotated[int, Meta(ge=1, le=1000)] | Annotated[list[Seed], Meta(min_length=1)] = 5
+    title: str = ""
+    settings: dict[str, Any] = {}
+    against: str | None = None
+    tests: dict[str, Test] = {}
+    k: Annotated[int, Meta(ge=1)] = 5
+
+
+def shipped() -> list[str]:
+    return sorted(path.stem for path in SHIPPED.glob("*.yaml"))
+
+
+def conduct(
+    name: str, flags: Settings, report: loop.Report, jobs: int | None = None, seeds: int | None = None
+) -> dict[str, Any]:
+    path = SHIPPED / f"{name}.yaml" if name in shipped() else Path(name).expanduser()
+    if not path.exists():
+        raise UserError(f"There is no study file or shipped study called '{name}'. {suggest(name, shipped())}")
+    study, folder = _read(path), Path(flags.get("out") or Path("runs", path.stem))
+    numbers = list(dict.fromkeys(study.seeds if isinstance(study.seeds, list) else range(study.seeds)))[:seeds]
+    work, tasks = _plan(study, path, flags, numbers)
+    reference = study.against or ("frozen" if "frozen" in study.arms else next(iter(study.arms)))
+    if reference not in study.arms:
+        raise UserError(f"{path}: `against` names no arm. {suggest(reference, study.arms)}")
+    testing = {(*key, test): _under(tasks[key], study.tests[test], path) for key in tasks for test in study.tests}
+    manifest = comparison.Manifest(study.title or path.stem, reference, study.k, [job.cell for job in work])
+    comparison.write(folder, manifest)
+    for job, summary in batch.run_all(work, folder, jobs):
+        report(f"{job.cell.task}, {job.cell.arm}, seed {job.cell.seed}: {summary['best_score']:.10g}")
+        for test in study.tests:
+            job.cell.tests[test] = _tested(folder / job.cell.run, testing[job.cell.arm, job.cell.task, test])
+        comparison.write(folder, manifest)
+    results, _ = comparison.summarise(folder, manifest)
+    return {"title": manifest.title, "against": reference, "k": study.k, "out": str(folder), "tasks": results}
+
+
+def _read(path: Path) -> Study:
+    table = files.read(path, parse_yaml)
+    table |= {key: [table[key]] for key in ("tasks", "arms") if isinstance(table.get(key), str)}
+    if isinstance(table.get("arms"), list):
+        table["arms"] = dict.fromkeys(map(str, table["arms"]))
+    return files.convert(table, Study, str(path))
+
+
+def _plan(
+    study: Study, path: Path, flags: Settings, seeds: list[int]
+) -> tuple[list[batch.Job], dict[tuple[str, str], Task]]:
+    """Seed by seed, so that a study that is stopped early still compares every arm."""
+    work, tasks, known = [], {}, dict[bytes, Any]()
+    names = suites.expand([with_whole_path(name, path.parent) for name in study.tasks])
+    for arm in study.arms:
+        settings, learns = _arm(study, arm, path, flags)
+        config = as_config(settings)
+        for task in load_tasks(names, config.param, config.data, config.timeout):
+            if len(work) + len(seeds) > MAX_RUNS:
+                raise UserError(f"{path} asks for more than {MAX_RUNS:,} runs.")
+            if (key := msgspec.json.encode(task)) not in known:
+                known[key] = batch.identity(task, settings)
+            tasks[arm, task.id] = task
+            work += [batch.job(task, known[key], arm, seed, settings, learns, free=LIMITS) for seed in seeds]
+    return sorted(work, key=lambda job: seeds.index(job.cell.seed)), tasks
+
+
+def _arm(study: Study, name: str, path: Path, flags: Settings) -> tuple[Settings, bool]:
+    own = tidied(study.arms[name] or {})
+    if (kind := str(own.pop("like", name)).lower().replace("_", "-")) not in KINDS:
+        raise UserError(f"{path}: the arm '{name}' needs `like:` to say what kind it is. {suggest(kind, KINDS)}")
+    common, own = checked(tidied(study.settings), f"{path}, settings"), checked(own, f"{path}, arm {name}")
+    for key in (common.keys() | own.keys()) & {"task", "seed", "out"}:
+        raise UserError(f"{path}: the study itself decides `{key}`, so it cannot be a setting.")
+    settings = common | KINDS[kind] | own | {key: value for key, value in flags.items() if key != "out"}
+    settings["param"] = common.get("param", {}) | own.get("param", {}) | flags.get("param", {})
+    settings |= {
+        key: [str(path.parent / each) for each in settings[key]] for key in settings.keys() & {"data"} - flags.keys()
+    }
+    if settings.get("generator") == "random":
+        settings = {key: value for key, value in settings.items() if key not in ("model", "endpoint", "checkpoint")}
+    return ({} if settings.keys() & LIMITS else {"steps": 40}) | settings, kind == "trained"
+
+
+def _under(task: Task, test: Test, path: Path) -> Task:
+    data = [str(path.parent / each) for each in test.data]
+    return load_tasks([task.name], task.spec.params | test.param, data)[0]
+
+
+def _tested(folder: Path, task: Task) -> float | None:
+    with Run.open(folder) as run, Judge(task, run.config.sandbox, workers=1, hide=[folder]) as judge:
+        split = "all" if task.data else "held-out" if "held-out" in judge.splits() else "search"
+        return judge.score(run.best(run.task(task.id)).source or "", split).score

@@ -1,0 +1,78 @@
+"""A comparison in words and rows, for the terminal and the report alike."""
+
+from typing import Any
+
+LABELS = {
+    "best_score": "best score",
+    "at_equal_attempts": "at {attempts:,} attempts",
+    "at_equal_time": "at {seconds:,.0f} s",
+    "train_score": "whole training set",
+    "held_out_score": "held out",
+    "area": "area under the curve",
+    "valid_share": "valid share",
+    "improving_share": "improving share",
+    "score_at_k": "Score@{k}",
+    "avg_at_k": "Avg@{k}",
+    "tuner_share": "tuner's share of the gain",
+    "lines": "lines of code",
+    "characters": "characters",
+    "complexity": "complexity",
+    "program_seconds": "program's seconds",
+    "seconds": "search's seconds",
+}
+MARKS = {"better": " +", "worse": " -", "within noise": " ~", "too few seeds to tell": " ?"}
+
+
+def rows(id: str, task: dict[str, Any], k: int, reference: str) -> list[list[str]]:
+    """A header, then a row for each figure, with a column for each arm."""
+    arms = task["arms"]
+    names = dict.fromkeys(name for arm in arms.values() for name in arm["figures"])
+    labels = {name: label.format(k=k, **task["equal"]) for name, label in LABELS.items() if name in names}
+    labels |= {name: name for name in names if name.startswith("test ")}
+    if all(
+        arm["figures"]["best_score"]["values"] == arm["figures"]["at_equal_attempts"]["values"] for arm in arms.values()
+    ):
+        del labels["best_score"]
+    table = [[f"{id} ({'higher' if task['direction'] == 'max' else 'lower'} is better)", *arms]]
+    table += [
+        [label, *(_cell(arm["figures"].get(name, {})) for arm in arms.values())] for name, label in labels.items()
+    ]
+    matches = [arm.get("attempts_to_match") for arm in arms.values()]
+    table += [[f"attempts to match {reference}", *("never" if n is None else f"{n:,}" for n in matches)]] * (
+        reference in arms
+    )
+    return [row for row in table if any(row[1:])]
+
+
+def findings(tasks: dict[str, Any], reference: str) -> list[str]:
+    """One plain sentence for each task and arm."""
+    sentences = []
+    for id, task in tasks.items():
+        for name, arm in task["arms"].items():
+            for figure, label in (("at_equal_attempts", "best score"), ("held_out_score", "held-out score")):
+                if verdict := arm["figures"].get(figure, {}).get("verdict"):
+                    how = (
+                        f"{verdict} than {reference}"
+                        if verdict in ("better", "worse")
+                        else f"against {reference}: {verdict}"
+                    )
+                    sentences.append(
+                        f"{id}, {label}: {name} {'is ' * (verdict in ('better', 'worse'))}{how}, by {_cell(arm['figures'][figure]['difference'])}."
+                    )
+    return sentences
+
+
+def legend(reference: str) -> str:
+    return (
+        f"Means over seeds, with 95% bootstrap intervals. Against {reference}: "
+        "+ better, - worse, ~ within noise, ? too few seeds to tell."
+    )
+
+
+def _cell(figure: dict[str, Any]) -> str:
+    values = figure.get("values", [])
+    if "mean" not in figure:
+        return ""
+    interval = f" ({figure['low']:.4g} to {figure['high']:.4g})" if figure["low"] < figure["high"] else ""
+    missing = f", {len(values) - values.count(None)} of {len(values)} seeds" if None in values else ""
+    return f"{figure['mean']:.4g}{interval}{missing}{MARKS.get(figure.get('verdict', ''), '')}"
