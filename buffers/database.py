@@ -132,6 +132,10 @@ class Database:
             row = (seconds, _json(training), step)
             self.sql.execute("UPDATE steps SET update_seconds = ?, training = ? WHERE step = ?", row)
 
+    def note(self, notes: Mapping[str, Any]) -> None:
+        with self.sql:
+            self.sql.executemany("REPLACE INTO notes VALUES (?, ?)", [(name, _json(v)) for name, v in notes.items()])
+
     def forget_rollouts(self, through_step: int) -> None:
         with self.sql:
             self.sql.execute("DELETE FROM rollouts WHERE id < ?", (Key(through_step + 1).id,))
@@ -144,6 +148,14 @@ class Database:
     def fact(self, name: str, kind: type[T]) -> T:
         row = self.sql.execute("SELECT value FROM facts WHERE name = ?", (name,)).fetchone()
         return msgspec.json.decode(row[0] if row else "null", type=kind)
+
+    def noted(self, name: str, kind: type[T]) -> T | None:
+        row = self.sql.execute("SELECT value FROM notes WHERE name = ?", (name,)).fetchone()
+        return msgspec.json.decode(row[0], type=kind) if row else None
+
+    def closed_replies(self) -> int:
+        query = "SELECT count(*) FROM attempts INDEXED BY by_status WHERE origin = 'reply' AND id < ?"
+        return self.sql.execute(query, (Key(self.last_step() + 1).id,)).fetchone()[0]
 
     def last_step(self) -> int:
         """The newest closed step, or -1 while the starting programs are being scored."""
@@ -177,7 +189,7 @@ class Database:
 
     def behaviour(self, id: int) -> str:
         """A name that valid programs share exactly when they have the same score on every instance."""
-        return self.sql.execute("SELECT quote(digest) FROM behaviours WHERE id = ?", (id,)).fetchone()[0]
+        return self.sql.execute("SELECT quote(max(digest)) FROM behaviours WHERE id = ?", (id,)).fetchone()[0]
 
     def vector(self, id: int) -> list[float]:
         row = self.sql.execute("SELECT vector FROM behaviours WHERE id = ?", (id,)).fetchone()
@@ -194,10 +206,6 @@ class Database:
         """The number of distinct vectors among the deterministic programs of the model's replies."""
         query = "SELECT count(DISTINCT digest) FROM behaviours WHERE counts AND task = ? AND fitness >= ?"
         return self.sql.execute(query, (task, least_fitness)).fetchone()[0]
-
-    def prompt(self, id: int) -> Prompt:
-        group = Key.of(id)._replace(sample=0).id
-        return Prompt(*self.sql.execute("SELECT user, prefill FROM prompts WHERE id = ?", (group,)).fetchone())
 
     def lineage(self, id: int) -> list[int]:
         """An attempt's ancestors and itself, oldest first."""
@@ -242,6 +250,10 @@ class Database:
             Step(step, counts.get(step, 0), *spent, msgspec.json.decode(figures or "{}"))
             for step, *spent, figures in rows
         ]
+
+    def training(self, step: int) -> dict[str, float]:
+        (figures,) = self.sql.execute("SELECT training FROM steps WHERE step = ?", (step,)).fetchone()
+        return msgspec.json.decode(figures or "{}")
 
     def top_fitness_by_step(self, task: str, confirmed: bool) -> dict[int, float]:
         query = f"SELECT {STEP}, max(fitness) FROM attempts WHERE task = ? AND fitness IS NOT NULL"

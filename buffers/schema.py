@@ -11,11 +11,12 @@ APPLICATION_ID = int.from_bytes(b"UPSL")
 FORMAT = 2
 
 # A valid program's score on each instance, as doubles. Replies that use no random numbers count towards diversity.
-BEHAVIOURS = """
+NEW_IN_FORMAT_2 = """
 CREATE TABLE behaviours (
     id INTEGER PRIMARY KEY, task TEXT NOT NULL, fitness REAL NOT NULL, counts INTEGER NOT NULL, digest, vector BLOB
 );
 CREATE INDEX by_digest ON behaviours (task, digest, fitness) WHERE counts;
+CREATE TABLE notes (name TEXT PRIMARY KEY, value TEXT NOT NULL);  -- JSON: ideation's words, observations and designs.
 """
 # Format 1 kept no vectors, so its programs are told apart by their scores.
 BEHAVIOURS_OF_FORMAT_1 = """
@@ -53,7 +54,7 @@ CREATE TABLE assessments (  -- JSON: a program's outcome on instances that the s
     id INTEGER, split TEXT, value TEXT NOT NULL, PRIMARY KEY (id, split)
 );
 CREATE TABLE rollouts (id INTEGER PRIMARY KEY, value BLOB NOT NULL);  -- MessagePack: tokens and log-probabilities.
-{BEHAVIOURS}"""
+{NEW_IN_FORMAT_2}"""
 
 
 def damaged(path: Path, cause: object) -> UserError:
@@ -71,6 +72,7 @@ def connect(path: Path, write: bool) -> sqlite3.Connection:
             raise UserError(f"{path} is in format {found}, and this Upslope reads format {FORMAT}. Upgrade Upslope.")
         if found == 1 and not write:  # Reading never changes a run.
             connection.execute(f"CREATE TEMP VIEW behaviours AS {BEHAVIOURS_OF_FORMAT_1}")
+            connection.execute("CREATE TEMP TABLE notes (name, value)")
         if not write:
             connection.execute("BEGIN")  # One consistent view of a run that may be going on.
         elif (verdict := connection.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
@@ -79,7 +81,7 @@ def connect(path: Path, write: bool) -> sqlite3.Connection:
             connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")
         if found == 1 and write:
             filling = f"INSERT INTO behaviours {BEHAVIOURS_OF_FORMAT_1}"
-            connection.executescript(f"BEGIN; {BEHAVIOURS} {filling}; PRAGMA user_version = {FORMAT}; COMMIT")
+            connection.executescript(f"BEGIN; {NEW_IN_FORMAT_2} {filling}; PRAGMA user_version = {FORMAT}; COMMIT")
     except BaseException:
         connection.close()
         raise

@@ -77,6 +77,9 @@ class Spec(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     version: int = 1
     extends: str | None = None  # A built-in id or a relative path; it supplies whatever this folder lacks.
     main: str | None = None  # An expression that an exported program prints when run alone.
+    exports: list[
+        Annotated[str, msgspec.Meta(pattern=r"^\w[\w.-]*$")]
+    ] = []  # Files of the folder that go with an exported program.
     resume: str | None = None  # In place of the seed's block: code that hands the solution `START` back as it is.
     limits: Limits = Limits()
     repeats: Annotated[int, msgspec.Meta(ge=1, le=1000)] = 1  # Above 1 for a noisy task: scores are means.
@@ -126,7 +129,12 @@ class Task(msgspec.Struct, frozen=True):
     @property
     def name(self) -> str:
         """What loads this task again, from any working folder."""
-        return self.id if Path(self.folders[0]).parent == BUILT_IN else self.folders[0]
+        return self.id if self.is_built_in else self.folders[0]
+
+    @property
+    def is_built_in(self) -> bool:
+        """Also for a task that was stored by an installation in another place."""
+        return Path(self.folders[0]).parts[-4:-1] == BUILT_IN.parts[-3:]
 
     def fitness(self, score: float) -> float:
         """The score, turned so that higher is always better."""
@@ -209,8 +217,8 @@ def _native(folder: Path, data: list[str]) -> Task:
     spec = files.convert(table, Spec, str(folders[0] / "task.toml"))
     if spec.language != "python":
         raise UserError(f"{folder / 'task.toml'}: a native task's programs are in Python.")
-    readable = [str(_find(os.path.expanduser(path), folders).resolve()) for path in spec.grants.read]
-    first, verifier = _find("seed.py", folders), str(_find("evaluate.py", folders))
+    readable = [str(find_file(os.path.expanduser(path), folders).resolve()) for path in spec.grants.read]
+    first, verifier = find_file("seed.py", folders), str(find_file("evaluate.py", folders))
     seed, *more_seeds = map(read_seed, [first, *sorted(first.parent.glob("seed_*.py"))])
     spec = replace(spec, grants=replace(spec.grants, read=readable))
     return Task(folders[0].name, spec, seed, verifier, list(map(str, folders)), data, more_seeds)
@@ -266,7 +274,7 @@ def _read_spec(folder: Path, seen: list[Path]) -> tuple[dict[str, Any], list[Pat
     return base, folders
 
 
-def _find(name: str, folders: list[Path]) -> Path:
+def find_file(name: str, folders: list[Path]) -> Path:
     for folder in folders:
         if (folder / name).exists():
             return folder / name

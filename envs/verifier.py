@@ -7,6 +7,7 @@ import math
 import numbers
 import os
 import random
+import runpy
 import signal
 import statistics
 import sys
@@ -69,6 +70,24 @@ class Verifier:
         instances = self.instances.of("all" if self.task.data else "search")
         check = partial(self._call, self.module.verify, solution, instances=instances, seed=RANDOM_SEED)
         return self._judge(check, RANDOM_SEED, self._limits(instances))
+
+    def picture(self, outcome: Outcome) -> bytes | None:
+        """A PNG, from `draw(figure)` of the task's picture.py, which gets the parts that it names."""
+        from upslope.envs import pictures
+
+        paths = [Path(folder, "picture.py") for folder in self.task.folders if not self.task.adapter]
+        if not (path := next(filter(Path.is_file, paths), None)):
+            return pictures.png(lambda figure: pictures.draw(figure, outcome.solution, outcome.vector))
+        signal.setitimer(signal.ITIMER_REAL, self.task.spec.limits.verifier_seconds)
+        try:
+            draw = runpy.run_path(str(path))["draw"]
+            parts = {"solution": outcome.solution, "results": outcome.instances, "metrics": outcome.metrics}
+            parts |= {"instances": self.instances.of("search")} if _names(draw, "instances") else {}
+            return pictures.png(partial(self._call, draw, **parts))
+        except Exception as error:
+            raise UserError(f"`draw` of {path.name} failed: {self._describe(error)}") from None
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
 
     def splits(self) -> list[Split]:
         return self.instances.beyond_search()

@@ -97,7 +97,21 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename={"f
     lora_rank: Annotated[Parallel, about("the adapter's rank")] = 16
     lora_alpha: Annotated[Count, about("the adapter's scale, times its rank")] = 32
 
+    # Ideation
+    strategy: Annotated[
+        Literal["rsdict-sf", "rsdict", "repeated"] | None, about("steered words, random words, or none")
+    ] = None
+    words: Annotated[str | None, about("a file of your own words, to draw stimuli from")] = None
+    stimuli: Annotated[int, Meta(ge=1, le=32), about("words for each solution")] = 4
+    warm_up: Annotated[int, Meta(ge=2), about("solutions before steering begins")] = 100
+    choices: Annotated[int, Meta(ge=2, le=64), about("sets of words that steering chooses among")] = 2
+    explore: Annotated[float, Meta(ge=0, le=1), about("the share of steered solutions that aim for the unseen")] = 0.5
+    embedder: Annotated[str, about("the sentence embedding model")] = "sentence-transformers/all-mpnet-base-v2"
+    code_model: Annotated[str | None, about("the model that writes the code, if not the one with the ideas")] = None
+    code_endpoint: Annotated[str | None, about("the server of the model that writes the code")] = None
+
     # The machine
+    report_to: Annotated[list[Literal["tensorboard", "wandb"]], about("send metrics to tensorboard or wandb")] = []
     device: Annotated[Literal["cpu", "cuda"], about("where the model runs")] = "cpu"
     dtype: Annotated[Literal["float32", "bfloat16"], about("the precision of the base model")] = "float32"
     generator: Annotated[
@@ -120,8 +134,20 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename={"f
 
 
 LIMITS = ("steps", "attempts", "minutes", "tokens", "target")
+IDEATION = ("strategy", "words", "stimuli", "warm_up", "choices", "explore", "embedder", "code_model", "code_endpoint")
 # These say where and how fast a run goes, not what it does, so they may change when it is continued.
-ADJUSTABLE = {*LIMITS, "out", "endpoint", "device", "dtype", "batch_tokens", "cache_tokens", "reserve_gib"}
+ADJUSTABLE = {
+    *LIMITS,
+    "report_to",
+    "code_endpoint",
+    "out",
+    "endpoint",
+    "device",
+    "dtype",
+    "batch_tokens",
+    "cache_tokens",
+    "reserve_gib",
+}
 ADJUSTABLE |= {"checkpoint_every", "keep_checkpoints", "concurrency", "workers", "sandbox", "context"}
 ADJUSTABLE |= {
     "request",
@@ -135,7 +161,7 @@ ADJUSTABLE |= {
     "ray",
     "collective_seconds",
 }
-CHOICES = {field.name for field in msgspec.structs.fields(Config) if "Literal" in repr(field.type)}
+CHOICES = {field.name for field in msgspec.structs.fields(Config) if "Literal" in repr(field.type)} - {"report_to"}
 
 
 def preset_names() -> list[str]:
@@ -184,4 +210,4 @@ def tidied(table: dict[Any, Any]) -> Settings:
     """Keys and choices as people type them."""
     table = {str(key).lower().replace("-", "_"): value for key, value in table.items() if value is not None}
     table |= {key: str(table[key]).lower() for key in table.keys() & CHOICES}
-    return table | {key: [table[key]] for key in ("task", "data") if isinstance(table.get(key), str)}
+    return table | {key: [table[key]] for key in ("task", "data", "report_to") if isinstance(table.get(key), str)}

@@ -1,6 +1,7 @@
 """Whether a command may continue a run: its scores must keep their meaning, and its replay its result."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +10,10 @@ import msgspec
 from upslope.envs import files
 from upslope.envs.errors import UserError
 from upslope.envs.judge import Judge
-from upslope.envs.task import BUILT_IN, Task
+from upslope.envs.task import BUILT_IN, Task, load_task
 from upslope.rl.config import ADJUSTABLE, LIMITS, Config, Settings, as_config, as_settings
 from upslope.rl.defaults import longest_context, model_name
-from upslope.rl.run import Run
+from upslope.rl.run import Run, command_for
 
 TASK_SETTINGS = {"task", "param", "data", "timeout"}  # Compared through the tasks that they load.
 CODE = {"verifier", "seed"}
@@ -43,8 +44,8 @@ def identify(task: Task, verifier_files: Iterable[str]) -> dict[str, Any]:
 
 def settings(run: Run, given: Settings, learns: bool) -> Config:
     stored = as_settings(run.config)
-    if learns != run.learns:
-        raise Refused(run, f"it was made by `{'train' if run.learns else 'search'}`")
+    if command_for(given.get("strategy"), learns) != run.command:
+        raise Refused(run, f"it was made by `{run.command}`")
     if given.get("endpoint") and not run.config.endpoint:
         raise Refused(run, "it was made without an endpoint")
     given = given | ({"model": model_name(given["model"])} if given.get("model") and not run.config.endpoint else {})
@@ -82,6 +83,16 @@ def changes(run: Run, task: Task) -> list[str]:
     before = run.db.fact("identities", dict[str, dict[str, Any]])[task.id]
     now = identify(task, before["verifier"])
     return [name for name in before if not _agree(before[name], now[name])]
+
+
+def as_it_is_now(run: Run, task: Task) -> Task | None:
+    """The task from its folder, unless that has gone or its scores have changed meaning."""
+    with suppress(UserError):
+        now = load_task(task.name, run.config.param, run.config.data, run.config.timeout)
+        # Upgrades touch the built-in tasks' files, and raise their version when scores change meaning.
+        if now.id == task.id and (CODE if now.is_built_in else {"seed"}).issuperset(changes(run, now)):
+            return now
+    return None
 
 
 def _agree(before: Any, now: Any) -> bool:

@@ -30,6 +30,7 @@ SMALL_MODEL: Settings = {
     "learning_rate": 3e-4,
 }
 LINE_TOKENS = 24
+SOLUTIONS = 100
 
 
 def complete(given: Settings, learns: bool, tasks: Sequence[Task] = ()) -> Config:
@@ -88,6 +89,16 @@ def _for_model(
     small = SMALL_MODEL if parameters and parameters < SMALL_PARAMETERS else {}
     if small and not all(task.is_python and task.seed for task in tasks):  # No line to finish, so it must write it all.
         small, longest = {"edit": "rewrite", "learning_rate": small["learning_rate"]}, min(longest, 512)
+    if settings.get("strategy"):  # Ideation is one solution for each idea, as the model wrote it.
+        solutions = settings.get("attempts", SOLUTIONS)
+        form = {"edit": "line", "reply_tokens": 64} if small.get("edit") == "line" else {"edit": "rewrite"}
+        carried, small = {"parents": 8, "samples": 1, "warm_up": min(max(solutions // 3, 2), 100)} | form, {}
+        carried |= (
+            {"reply_tokens": min(1024, (context or 2048) // 2)}
+            if settings.get("edit", "line") != "line" and "reply_tokens" in form
+            else {}
+        )
+        limit = {"attempts": SOLUTIONS}
     settings = carried | small | settings
     settings |= {} if settings.keys() & LIMITS else limit
     config = as_config(settings)

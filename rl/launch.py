@@ -15,7 +15,7 @@ from upslope.envs.judge import Judge
 from upslope.envs.task import load_tasks
 from upslope.rl import checkpoints, continuing, defaults, starting
 from upslope.rl.config import Config, Settings, as_config, as_settings
-from upslope.rl.run import BEST, CONFIG, Run, exists, locked
+from upslope.rl.run import BEST, CONFIG, Run, command_for, exists, locked
 from upslope.rl.scoring import Scorer
 from upslope.rl.search import Search
 
@@ -106,4 +106,9 @@ def _default_folder(given: Settings, learns: bool) -> Path:
     ids = starting.ids_of(starting.with_inheritance(given))
     many = f"{ids[0]}+{len(ids) - 1}-more-{zlib.crc32(' '.join(ids).encode()):08x}" if ids else "run"
     name = "+".join(ids) if 0 < len("+".join(ids)) <= 200 else many
-    return Path("runs", name + ("" if learns else "-search") + (f"-seed{given['seed']}" if given.get("seed") else ""))
+    return Path(
+        "runs",
+        name
+        + ("" if learns else f"-{command_for(given.get('strategy'), learns)}")
+        + (f"-seed{given['seed']}" if given.get("seed") else ""),
+    )

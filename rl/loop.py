@@ -2,13 +2,15 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from upslope.buffers.records import Attempt
 from upslope.envs.errors import UserError
-from upslope.rl import checkpoints
-from upslope.rl.config import Settings, as_config
+from upslope.rl import checkpoints, tracking
+from upslope.rl.config import Config, Settings, as_config
 from upslope.rl.generators import Generator
 from upslope.rl.generators.chance import Chance
 from upslope.rl.launch import open_search
@@ -40,23 +42,31 @@ def lead(given: Settings, learns: bool, report: Report, team: "Team | None" = No
     with open_search(given, learns) as search, ExitStack() as stack:
         run = search.run
         report(_opening(run, team.processes if team else 1))
-        with Results(run, search.scorer.judges) as results:
+        with Results(run, search.scorer.judges) as results, tracking.tracked(run) as track:
 
             def each_step(progress: Progress | str) -> None:
                 report(progress)
+                track(progress)
                 results.refresh()
 
             behind = _updates_missing(run)
-            if behind or Budget(run).goes_on():
+            if run.config.strategy and Budget(run).goes_on():
+                from upslope.rl.ideation.step import Ideation
+
+                ideation = Ideation(search, lambda config: _frozen(config, run, stack))
+                explore(run, lambda _: ideation.step(), each_step)
+            elif behind or Budget(run).goes_on():
                 generator = _generator(search, team, stack)
-                train(search, generator, behind, each_step) if learns else explore(search, generator, each_step)
+                train(search, generator, behind, each_step) if learns else explore(
+                    run, partial(search.step, generator), each_step
+                )
         return run.summary() | {"limit": Budget(run).reached()}
 
 
-def explore(search: Search, generator: Generator, report: Report) -> None:
-    budget = Budget(search.run)
+def explore(run: Run, step: Callable[[bool], Sequence[Attempt]], report: Report) -> None:
+    budget = Budget(run)
     while budget.goes_on():
-        report(budget.charge(search.step(generator, budget.may_run_ahead())))
+        report(budget.charge(step(budget.may_run_ahead())))
 
 
 def train(search: Search, team: "Team", behind: range, report: Report) -> None:
@@ -93,17 +103,25 @@ def train(search: Search, team: "Team", behind: range, report: Report) -> None:
 
 
 def _generator(search: Search, team: "Team | None", stack: ExitStack) -> Any:
-    if search.config.generator == "random":
-        return Chance()
-    if search.config.endpoint:
-        from upslope.rl.generators.endpoint import Endpoint
-
-        return Endpoint(search.config)
+    if search.config.endpoint or search.config.generator == "random":
+        return _frozen(search.config, search.run, stack)
     from upslope.rl.team import Team
 
     team = team or Team()
     team.assemble(search.run, search.scorer.judges, stack)
     return team
+
+
+def _frozen(config: Config, run: Run, stack: ExitStack) -> Generator:
+    if config.generator == "random":
+        return Chance()
+    if config.endpoint:
+        from upslope.rl.generators.endpoint import Endpoint
+
+        return Endpoint(config)
+    from upslope.rl.actor import Actor
+
+    return Actor(config, run.folder, False, stack).generator
 
 
 def _updates_missing(run: Run) -> range:
@@ -121,12 +139,17 @@ def _updates_missing(run: Run) -> range:
 
 def _opening(run: Run, processes: int) -> str:
     config, step = run.config, run.db.last_step()
-    seeds = ", ".join(f"{task.id} (seed {run.seed(task).score:.10g})" for task in run.tasks)
+    seeds = ", ".join(f"{task.id} (seed {run.seed(task).score:.10g})" if task.seed else task.id for task in run.tasks)
     where = config.endpoint or f"{config.device} with {config.vllm_server or config.generator}"
+    doing = {"train": "Training", "search": "Searching with", "ideate": "Ideating with"}[run.command]
+    work = (
+        f"{config.parents} solutions by {config.strategy}"
+        if config.strategy
+        else f"{config.parents} parents x {config.samples} {config.edit} edits"
+    )
     lines = [
-        f"{'Training' if run.learns else 'Searching with'} {config.model} on {seeds}.",
-        f"Each step has {config.parents} parents x {config.samples} {config.edit} edits, on {where}"
-        + (f", in {processes} processes." if processes > 1 else "."),
+        f"{doing} {config.model} on {seeds}.",
+        f"Each step has {work}, on {where}" + (f", in {processes} processes." if processes > 1 else "."),
     ]
     lines += [remark for task in run.tasks[:MOST_REMARKS] for remark in task.remarks if not step]
     if config.checkpoint:

@@ -25,7 +25,7 @@ class Budget:
     def __init__(self, run: Run) -> None:
         self.run, self.config, self.step = run, run.config, run.db.last_step()
         self.tokens, seconds = run.db.spent()
-        self.seconds = seconds.total
+        self.seconds, self.attempts = seconds.total, run.db.closed_replies()
 
     def reached(self) -> str | None:
         """The name of a limit that the run has reached."""
@@ -45,22 +45,20 @@ class Budget:
 
     def charge(self, attempts: Sequence[Attempt], gap: float | None = None) -> Progress:
         """Count the step that has just ended."""
-        self.step += 1
+        self.step, self.attempts = self.step + 1, self.attempts + len(attempts)
         tokens, seconds = self.run.db.spent(since_step=self.step)
         self.tokens, self.seconds = self.tokens + tokens, self.seconds + seconds.total
         valid = sum(attempt.status == Status.OK for attempt in attempts) / len(attempts)
-        improving = sum(map(self._beats_its_parent, attempts)) / len(attempts)
+        parents = {id: self.run.db.attempt(id).fitness for id in {attempt.parent or 0 for attempt in attempts}}
+        improving = sum(_beats(each.fitness, parents[each.parent or 0]) for each in attempts) / len(attempts)
         left = [self.seconds * max(limit / used - 1, 0) for used, limit in self._limits().values() if used]
         best = {task.id: self.run.best(task).score for task in self.run.tasks}
         return Progress(self.step, best, valid, improving, self.tokens, min(left, default=None), gap)
 
-    def _beats_its_parent(self, child: Attempt) -> bool:
-        if child.fitness is None or child.parent is None:
-            return False
-        parent = self.run.db.attempt(child.parent).fitness
-        return parent is not None and child.fitness > parent
-
     def _limits(self) -> dict[str, tuple[float, float]]:
-        used = {"steps": self.step, "minutes": self.seconds / 60, "tokens": self.tokens}
-        used["attempts"] = self.step * self.config.parents * self.config.samples
+        used = {"steps": self.step, "attempts": self.attempts, "minutes": self.seconds / 60, "tokens": self.tokens}
         return {name: (used[name], limit) for name in used if (limit := getattr(self.config, name)) is not None}
+
+
+def _beats(child: float | None, parent: float | None) -> bool:
+    return child is not None and parent is not None and child > parent

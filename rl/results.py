@@ -6,7 +6,7 @@ from typing import Self
 
 from upslope.envs.judge import Judge
 from upslope.envs.task import Task
-from upslope.rl import export
+from upslope.rl.exports import programs
 from upslope.rl.run import BEST, Run
 
 ASSESSMENT_SHARE = 0.1  # Of the run's time, at most, until its end.
@@ -55,7 +55,7 @@ class Results:
             best = self.run.best(task).id
             if self.shown.get(task.id) != best or task.noisy:
                 self._complete(task)
-                export.write_best(self.run, task, self.run.folder / BEST)
+                programs.write_best(self.run, task, self.run.folder / BEST)
                 self.shown[task.id] = best
 
     def _complete(self, task: Task) -> None:

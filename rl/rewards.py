@@ -14,6 +14,7 @@ from upslope.envs.outcome import Status
 GAIN_DECADES = 4
 PENALTIES = {
     Status.NO_EDIT: -0.4,
+    Status.MALFORMED: -0.4,
     Status.DUPLICATE: -0.3,
     Status.ERROR: -0.2,
     Status.TIMEOUT: -0.2,

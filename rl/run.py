@@ -29,6 +29,7 @@ class Run:
         self.config = db.fact("config", Config)
         self.tasks = db.fact("tasks", list[Task])
         self.learns = db.fact("learns", bool)
+        self._splits = db.fact("splits", dict[str, list[Split]])
 
     @classmethod
     @contextmanager
@@ -43,6 +44,10 @@ class Run:
             except msgspec.DecodeError as error:
                 raise damaged(folder / DATABASE, error) from None
 
+    @property
+    def command(self) -> str:
+        return command_for(self.config.strategy, self.learns)
+
     def seed(self, task: Task) -> Attempt:
         return self.db.attempt(Key(0, [each.id for each in self.tasks].index(task.id)).id)
 
@@ -53,15 +58,15 @@ class Run:
         return next(task for task in self.tasks if task.id == id)
 
     def splits(self, task: Task) -> list[Split]:
-        return self.db.fact("splits", dict[str, list[Split]])[task.id]
+        return self._splits[task.id]
 
     def random(self, purpose: str, key: Key) -> Random:
         """Random numbers that depend on the run's seed and the key alone, and not on what came before."""
         return Random(f"{self.config.seed}/{purpose}/{key.id}")
 
-    def scores(self, task: Task, assessed: Mapping[str, Outcome] = {}) -> dict[str, Any]:
+    def scores(self, task: Task, assessed: Mapping[str, Outcome] = {}, of: Attempt | None = None) -> dict[str, Any]:
         """The best program's and the seed's. Beyond the search's own, a score is None until it has been measured."""
-        best, seed = self.best(task), self.seed(task)
+        best, seed = of or self.best(task), self.seed(task)
         scores: dict[str, Any] = {"seed_score": seed.score, "best_score": best.score}
         for prefix, outcomes in (
             ("", self.db.assessments(best.id) | dict(assessed)),
@@ -88,7 +93,7 @@ class Run:
         }
         return {
             "run": str(self.folder),
-            "command": "train" if self.learns else "search",
+            "command": self.command,
             "model": self.config.model,
             "step": max(self.db.last_step(), 0),
             "attempts": sum(statuses.values()),
@@ -103,6 +108,10 @@ class Run:
             "best": str(self.folder / BEST),
             "checkpoint": str(checkpoint) if checkpoint else None,
         }
+
+
+def command_for(strategy: str | None, learns: bool) -> str:
+    return "train" if learns else "ideate" if strategy else "search"
 
 
 def exists(folder: Path) -> bool:

@@ -12,7 +12,7 @@ from upslope.envs.errors import UserError
 from upslope.envs.judge import Judge
 from upslope.envs.outcome import Outcome, Status
 from upslope.envs.task import Task, load_task, locate
-from upslope.rl import checkpoints, continuing, importing
+from upslope.rl import checkpoints, continuing, importing, tracking
 from upslope.rl.config import Config, Settings, as_config
 from upslope.rl.defaults import model_name
 from upslope.rl.edits import FORMATS
@@ -70,6 +70,11 @@ def score_seeds(judge: Judge) -> list[Outcome]:
 def check_settings(config: Config, tasks: list[Task], learns: bool) -> None:
     if config.generator == "random" and (learns or config.edit not in ("line", "constant")):
         raise UserError("`--generator random` has no model: it suits `search`, with `line` or `constant` edits.")
+    if config.strategy:
+        from upslope.rl.ideation.step import check
+
+        check(config, tasks, learns)
+    tracking.check(config)
     if learns and config.samples < 2:
         raise UserError("Training compares a parent's replies with each other, so --samples must be at least 2.")
     if config.reply_tokens >= config.context:

@@ -9,28 +9,27 @@ import msgspec
 from msgspec.inspect import BoolType, DictType, ListType, LiteralType, Metadata, StructType, UnionType
 
 from upslope.envs.errors import UserError
-from upslope.envs.judge import Judge
-from upslope.envs.suites import members
-from upslope.envs.task import load_tasks
-from upslope.rl.config import Config, Settings, as_config, gather, preset_names
+from upslope.rl.config import Config, Settings, gather, preset_names
 
 _SCHEMA = msgspec.inspect.type_info(Config)
 assert isinstance(_SCHEMA, StructType)
 FIELDS = {field.encode_name: field.type for field in _SCHEMA.fields}
 METAVARS = {"task": "TASK", "data": "PATH", "out": "RUN", "from": "RUN", "model": "MODEL", "checkpoint": "PATH"}
 METAVARS |= {"endpoint": "URL", "vllm_server": "URL", "ray": "ADDRESS", "target": "SCORE"}
+METAVARS |= {"words": "FILE", "embedder": "MODEL", "code_model": "MODEL", "code_endpoint": "URL", "report_to": "NAME"}
 
 
 def add_settings(parser: argparse.ArgumentParser, names: Iterable[str]) -> None:
     for name in names:
         described = next(kind for kind in _alternatives(FIELDS[name]) if isinstance(kind, Metadata))
+        kind = _alternatives(described.type)[0]
         options: dict[str, Any] = {"metavar": METAVARS.get(name, "N")}
-        if isinstance(described.type, ListType | DictType):
+        if isinstance(kind, ListType | DictType):
             options = {"metavar": METAVARS.get(name, "NAME=VALUE"), "nargs": "+", "action": "extend"}
-        elif isinstance(described.type, BoolType):
+        elif isinstance(kind, BoolType):
             options = {"action": argparse.BooleanOptionalAction}
-        elif isinstance(described.type, LiteralType):
-            options = {"metavar": "|".join(map(str, described.type.values)), "type": str.lower}
+        elif isinstance(kind, LiteralType):
+            options = {"metavar": "|".join(map(str, kind.values)), "type": str.lower}
         text = (described.extra_json_schema or {})["description"]
         parser.add_argument(f"--{name.replace('_', '-')}", dest=name, default=argparse.SUPPRESS, help=text, **options)
 
@@ -58,14 +57,6 @@ def count(text: str) -> int:
 def add_task(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("name", metavar="TASK", help="a built-in id or a task folder")
     add_settings(parser, ["param", "data", "timeout", "sandbox"])
-
-
-def judge(args: argparse.Namespace) -> Judge:
-    config = as_config(settings(args))
-    if members(args.name):
-        raise UserError(f"{args.name} is a suite. Name one of its problems.")
-    (task,) = load_tasks([args.name], config.param, config.data, config.timeout)
-    return Judge(task, config.sandbox, workers=1)
 
 
 def _alternatives(kind: Any) -> list[Any]:

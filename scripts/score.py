@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any, get_args
 
-from upslope import flags
+from upslope import api, flags
 from upslope.envs.errors import UserError
 from upslope.envs.outcome import Outcome, Split, Status
 from upslope.envs.task import read_program
@@ -24,11 +24,8 @@ def run(args: argparse.Namespace) -> Answer:
             raise UserError(
                 f"--data would take {word} for data. Put the program before it: score TASK {word} --data ..."
             )
-    with flags.judge(args) as judge:
-        if not (args.program or judge.task.seed):
-            raise UserError(f"{judge.task.id} has no seed, so name a program to score.")
-        source = read_program(args.program) if args.program else judge.task.seed
-        return answer(judge.score(source, args.split or ("all" if judge.task.data else "search")))
+    source = read_program(args.program) if args.program else None
+    return answer(api.score(args.name, source, args.split, **flags.settings(args)))
 
 
 def answer(outcome: Outcome) -> Answer:

@@ -5,6 +5,7 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from upslope import cli, flags
+from upslope.rl.config import IDEATION
 from upslope.terminal import Answer, duration, other_scores, say, table
 
 if TYPE_CHECKING:
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_files(parser)
     parser.add_argument("--dry-run", action="store_true", help="check the set-up and print the plan, without running")
-    flags.add_settings(parser, flags.FIELDS)
+    flags.add_settings(parser, [name for name in flags.FIELDS if name not in IDEATION])
 
 
 def run(args: argparse.Namespace, learns: bool = False) -> Answer:
@@ -69,9 +70,8 @@ def closing(summary: dict[str, Any]) -> str:
     done += f" (and {summary['trials']:,} tuning trials)" if summary["trials"] else ""
     lines = [f"Reached its --{summary['limit']} after {done}; change it to go on."]
     for id, task in summary["tasks"].items():
-        lines.append(
-            f"Best {'verified' if task['score_protected'] else 'reported'} score on {id}: {task['best_score']!r} (the seed's: {task['seed_score']:.10g})."
-        )
+        best = f"Best {'verified' if task['score_protected'] else 'reported'} score on {id}"
+        lines.append(f"{best}: {task['best_score']!r} (the seed's: {task['seed_score']:.10g}).")
         lines += [f"  {label}: {scores}" for label, scores in other_scores(task)]
         lines += (
             [] if task["score_protected"] else ["  Its evaluator ran in the program's process, so read the program."]

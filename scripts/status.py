@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from upslope.rl.run import Run, is_running
-from upslope.terminal import Answer, duration, other_scores, table
+from upslope.terminal import Answer, diversity, duration, other_scores, table
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,7 +25,11 @@ def run(args: argparse.Namespace) -> Answer:
         ["step", str(summary["step"])],
         ["attempts", f"{summary['attempts']:,}" + (f" ({statuses})" if statuses else "")],
         *([["tuning trials", f"{summary['trials']:,}"]] if summary["trials"] else []),
-        *(row for id, task in summary["tasks"].items() for row in ([id, _scores(task)], *other_scores(task))),
+        *(
+            row
+            for id, task in summary["tasks"].items()
+            for row in ([id, _scores(task)], *other_scores(task), diversity(task))
+        ),
         ["tokens", f"{summary['tokens']:,}"],
         ["time", f"{duration(sum(seconds.values()))} ({parts})"],
         ["sandbox", summary["sandbox"]],

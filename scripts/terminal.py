@@ -43,3 +43,10 @@ def other_scores(scores: dict[str, Any]) -> list[list[str]]:
 
     labels = {"train": "whole training set", "held_out": "held out"}
     return [[labels[name], f"{one(name)}; seed {one('seed_' + name)}"] for name in labels if f"{name}_score" in scores]
+
+
+def diversity(task: dict[str, Any]) -> list[str]:
+    return [
+        "diversity",
+        f"{task['diversity']:,} distinct, {task['diversity_no_worse_than_seed']:,} no worse than the seed",
+    ]

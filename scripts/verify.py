@@ -4,7 +4,7 @@ import argparse
 import json
 from pathlib import Path
 
-from upslope import flags, score
+from upslope import api, flags, score
 from upslope.envs import files
 from upslope.terminal import Answer
 
@@ -17,6 +17,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Answer:
-    with flags.judge(args) as judge:
+    with api.judge(args.name, **flags.settings(args)) as judge:
         value = files.read(args.file, json.loads)
         return score.answer(judge.verify(value.get("solution", value) if isinstance(value, dict) else value))

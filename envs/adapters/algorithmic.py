@@ -165,9 +165,8 @@ def _built(source: Path, folder: Path) -> Path:
                 errors="replace",
             )
             if done.returncode:
-                raise UserError(
-                    f"{source} does not compile: {next((line for line in done.stderr.splitlines() if 'error' in line), '')}"
-                )
+                cause = next((line for line in done.stderr.splitlines() if "error" in line), "")
+                raise UserError(f"{source} does not compile: {cause}")
     return built / "checker"
 
 

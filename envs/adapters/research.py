@@ -111,7 +111,7 @@ def _downloads(family: Path, folder: Path, data: list[str]) -> dict[str, str]:
         return {f"{place}/{names[0]}": data[0]}
     if missing := [name for name in names if f"{place}/{name}" not in given and not (folder / place / name).is_file()]:
         raise UserError(
-            f"{family.name} needs {', '.join(missing)}. Its download_datasets.sh fetches the data; pass the folder with --data."
+            f"{family.name} needs {', '.join(missing)}. Give --data, where its download_datasets.sh put them."
         )
     return given
 

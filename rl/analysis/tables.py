@@ -51,14 +51,10 @@ def findings(tasks: dict[str, Any], reference: str) -> list[str]:
         for name, arm in task["arms"].items():
             for figure, label in (("at_equal_attempts", "best score"), ("held_out_score", "held-out score")):
                 if verdict := arm["figures"].get(figure, {}).get("verdict"):
-                    how = (
-                        f"{verdict} than {reference}"
-                        if verdict in ("better", "worse")
-                        else f"against {reference}: {verdict}"
-                    )
-                    sentences.append(
-                        f"{id}, {label}: {name} {'is ' * (verdict in ('better', 'worse'))}{how}, by {_cell(arm['figures'][figure]['difference'])}."
-                    )
+                    how = f"is {verdict} than" if verdict in ("better", "worse") else "against"
+                    caveat = "" if verdict in ("better", "worse") else f": {verdict}"
+                    difference = _cell(arm["figures"][figure]["difference"])
+                    sentences.append(f"{id}, {label}: {name} {how} {reference}{caveat}. Difference: {difference}.")
     return sentences
 
 

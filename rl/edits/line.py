@@ -27,10 +27,23 @@ def plan(parent: str, random: Random) -> Plan:
 
 
 def nudge(parent: str, random: Random) -> Plan:
-    """For a program that starts from a solution: only add to what it returns."""
-    if not (choices := [site for site in sites(parent) if site.returned and site.extensible]):
-        raise NoEdit("it returns nothing that can be added to")
-    return term(parent, random.choice(choices), random, scales=(0.1, 0.03, 0.01))
+    """For a program that starts from a solution: `x = x + 0.1 * |`, just before it returns `x`."""
+    if not (
+        choices := [site for site in sites(parent) if site.returned and parent[site.start : site.end].isidentifier()]
+    ):
+        raise NoEdit("it returns no variable that can be added to")
+    site = random.choice(choices)
+    name, at = parent[site.start : site.end], parent.rfind("\n", 0, site.start)
+    head = f"{parent[:at]}\n{_indent(parent, site)}{name} = {name} + {random.choice([0.1, 0.03, 0.01])} *"
+    return _finishing(parent, site._replace(end=at, nested=False), head, _openers(parent, site))
+
+
+def commented(parent: str, site: Site, comment: str) -> Plan:
+    """For ideation: `x = |`, under a comment."""
+    at = parent.rfind("\n", 0, site.start) + 1
+    return _finishing(
+        parent, site, f"{parent[:at]}{_indent(parent, site)}# {comment}\n{parent[at : site.start].rstrip(' ')}"
+    )
 
 
 # The cuts. `|` is where the model takes over.
@@ -46,11 +59,10 @@ def operator(parent: str, site: Site, random: Random) -> Plan:
     return _finishing(parent, site, f"{_through(parent, site)} {random.choice(OPERATORS)}")
 
 
-def term(parent: str, site: Site, random: Random, scales: tuple[float, ...] = (1.0, 0.1, 0.1)) -> Plan:
+def term(parent: str, site: Site, random: Random) -> Plan:
     """`x = a + b + 0.1 * |`. The coefficient is for the tuner, so the model need only choose the shape."""
-    shapes = [shape for shape in OPENERS if "np." not in shape or "numpy as np" in parent]
-    head = f"{_through(parent, site)} + {random.choice(scales)} *"
-    return _finishing(parent, site, head, tuple(f" {shape.format(name)}" for shape in shapes for name in site.names))
+    head = f"{_through(parent, site)} + {random.choice([1.0, 0.1, 0.1])} *"
+    return _finishing(parent, site, head, _openers(parent, site))
 
 
 def insert(parent: str, site: Site, random: Random) -> Plan:
@@ -73,8 +85,13 @@ def lines(parent: str, site: Site, random: Random) -> Plan:
 
 def _finishing(parent: str, site: Site, head: str, openers: tuple[str, ...] = ()) -> Plan:
     apply = partial(_finish, head, parent[site.end :], site.nested)
-    enough = (lambda reply: _first_argument(reply) != reply) if site.nested else None
-    return Plan(parent, INSTRUCTIONS, apply, blocks.without_markers(head), "\n#", enough, openers)
+    # Whatever follows an argument would be thrown away, and be trained on for nothing.
+    return Plan(parent, INSTRUCTIONS, apply, blocks.without_markers(head), "\n#" + "," * site.nested, openers=openers)
+
+
+def _openers(parent: str, site: Site) -> tuple[str, ...]:
+    shapes = [shape for shape in OPENERS if "np." not in shape or "numpy as np" in parent]
+    return tuple(f" {shape.format(name)}" for shape in shapes for name in site.names)
 
 
 def _through(parent: str, site: Site) -> str:
@@ -90,7 +107,7 @@ def _indent(parent: str, site: Site) -> str:
 
 
 def _finish(head: str, tail: str, nested: bool, reply: str) -> str:
-    ending = re.split(r"[\n#]", reply)[0].strip()
+    ending = re.split(r"[\n#,]" if nested else r"[\n#]", reply)[0].strip()
     if nested:
         ending = _first_argument(ending)
     elif tail.lstrip(" ").startswith(":"):  # The condition's own colon is kept.

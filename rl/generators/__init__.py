@@ -10,6 +10,8 @@ class Request(NamedTuple):
     prompt: Prompt
     seed: int
     stop: str = ""  # Characters that end the reply.
+    limit: int | None = None  # Tokens, if fewer than the run allows.
+    temperature: float | None = None  # If not the run's.
 
 
 class Reply(NamedTuple):

@@ -100,7 +100,8 @@ class Local:
         )
 
     def _pick(self, rows: Sequence[Row], logits: Tensor) -> Tensor:
-        chances, chat = (logits.float() / self.config.temperature).softmax(-1), self.model.chat
+        heats = torch.tensor([[row.job.temperature or self.config.temperature] for row in rows], device=logits.device)
+        chances, chat = (logits.float() / heats).softmax(-1), self.model.chat
         cumulative = chances.cumsum(-1)
         if not cumulative[:, -1].isfinite().all():
             raise MachineError("the model's output is not finite; its learning rate may be too high")

@@ -16,6 +16,7 @@ class Job(NamedTuple):
     seed: int
     stop: str
     limit: int
+    temperature: float | None = None
 
 
 class Sample(NamedTuple):
@@ -48,7 +49,14 @@ class Policy:
 
     def generate(self, requests: Mapping[int, Request]) -> Iterator[dict[int, Reply]]:
         jobs = {
-            id: Job(self.chat.encode(each.prompt), each.seed, each.stop, self.limit) for id, each in requests.items()
+            id: Job(
+                self.chat.encode(each.prompt),
+                each.seed,
+                each.stop,
+                min(each.limit or self.limit, self.limit),
+                each.temperature,
+            )
+            for id, each in requests.items()
         }
         for wave in self.engine.waves(jobs):
             replies = self._replies(wave)
@@ -57,16 +65,20 @@ class Policy:
     def _replies(self, wave: Mapping[int, Job]) -> Iterator[tuple[int, Reply]]:
         """Sample up to the thinking budget. Whoever is still thinking then is cut off, and made to answer."""
         begun: dict[int, Rollout] = {}
-        for id, sample in self.engine.sample({id: job._replace(limit=self.budget) for id, job in wave.items()}):
+        for id, sample in self.engine.sample(
+            {id: job._replace(limit=min(job.limit, self.budget)) for id, job in wave.items()}
+        ):
             rollout = Rollout(wave[id].prompt, sample.tokens, sample.logprobs)
-            if sample.ended or self.budget == self.limit:
+            if sample.ended or self.budget >= wave[id].limit:
                 yield id, self._reply(rollout, sample.ended)
                 continue
             forced = self.closing if "<think>" in self._text(rollout).rpartition("</think>")[2] else []
             span = (len(sample.tokens), len(sample.tokens) + len(forced))
             begun[id] = Rollout(rollout.prompt, sample.tokens + forced, sample.logprobs + [0.0] * len(forced), span)
         rest = {
-            id: Job(so.prompt + so.reply, wave[id].seed + 1, wave[id].stop, self.limit - len(so.reply))
+            id: wave[id]._replace(
+                prompt=so.prompt + so.reply, seed=wave[id].seed + 1, limit=wave[id].limit - len(so.reply)
+            )
             for id, so in begun.items()
         }
         for id, sample in self.engine.sample(rest) if rest else []:

@@ -13,14 +13,18 @@ def build(compiler: list[str], source: str, seconds: float) -> str | None:
     environment = {"PATH": os.environ["PATH"], "TMPDIR": os.getcwd()}
     try:
         done = subprocess.run(
-            [*compiler, "-w", "-fmax-errors=5", "main.cpp", "-o", "main"],
+            [*compiler, "-w", "-fmax-errors=5", "main.cpp", "-o", "linked"],
             env=environment,
             capture_output=True,
             timeout=seconds,
         )
     except subprocess.TimeoutExpired:
         return f"The compiler took more than {seconds:g} seconds."
-    return done.stderr.decode(errors="replace")[:3000] if done.returncode else None
+    if done.returncode:
+        return done.stderr.decode(errors="replace")[:3000]
+    Path("main").touch(0o755)  # The sandbox lets no one change a file's mode, not even the linker.
+    Path("main").write_bytes(Path("linked").read_bytes())
+    return None
 
 
 def run(streams: list[int], wall_seconds: float) -> dict[str, Any]:

@@ -15,6 +15,12 @@ from typing import Any
 
 INSIDE = Path("inside").resolve()  # The stand-ins for the tools' own packages.
 ARTIFACT_CHARS = 2000
+# The sandbox lets no one change a file's mode, so GNU ld's output is moved into a file that is born executable.
+LINKER = """#!/bin/sh
+ld "$@" || exit
+out=a.out; while [ $# -gt 0 ]; do [ "$1" = -o ] && out=$2; shift; done
+cp "$0" "$out.new" && cat "$out" > "$out.new" && mv "$out.new" "$out"
+"""
 state: dict[str, Any] = {}
 
 
@@ -75,6 +81,10 @@ def _settle(evaluator: str, source: str, name: str) -> None:
     os.environ["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)])
     os.environ.update(HOME=here, TMPDIR=here, PYTHONPATH=str(INSIDE), PYTHONDONTWRITEBYTECODE="1", MPLBACKEND="agg")
     if sys.platform == "linux":
+        (linker := Path(here, ".compilers", "ld")).parent.mkdir()
+        linker.touch(0o755)
+        linker.write_text(LINKER)
+        os.environ["COMPILER_PATH"] = str(linker.parent)
         runpy.run_path(str(INSIDE / "semaphores.py"))["install"]()
 
 

@@ -87,6 +87,7 @@ class Contraction:
             for label in legs:
                 self.holders[label].add(n)
         self.flops = self.largest = 0
+        self.merges: list[tuple[int, int]] = []
 
     def follow(self, order: list[Label]) -> None:
         for label in order:
@@ -97,6 +98,7 @@ class Contraction:
         while len(group) > 1:
             kept, gone = group if len(group) == 2 else self._next_pair(group)
             self._merge(kept, gone)
+            self.merges.append((kept, gone))
             group.remove(gone)
 
     def _merge(self, kept: int, gone: int) -> None:

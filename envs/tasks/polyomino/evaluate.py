@@ -115,12 +115,3 @@ def place(instance: Instance, answer: str) -> tuple[int, int, dict[Cell, int]]:
             if (other := grid.setdefault((x + across, y + up), number)) != number:
                 raise ValueError(f"Pieces {other} and {number} overlap at {x + across}, {y + up}.")
     return width, height, grid
-
-
-def picture(solution: list[str], axes: Any, instances: list[Instance]) -> None:
-    from matplotlib.collections import PolyCollection
-
-    width, height, grid = place(instances[0], solution[0])
-    squares = [[(x, y), (x + 1, y), (x + 1, y + 1), (x, y + 1)] for x, y in grid]
-    axes.add_collection(PolyCollection(squares, array=[n * 7 % 20 for n in grid.values()], cmap="tab20", lw=0))
-    axes.set(xlim=(0, width), ylim=(0, height), aspect="equal", title=f"{instances[0].name}: {width} x {height}")

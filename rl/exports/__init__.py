@@ -1,0 +1,35 @@
+"""What a run found, as files that need no Upslope."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from upslope.envs.errors import UserError, suggest
+from upslope.rl.run import Run
+
+FORMS = ("program", "adapter", "merged", "dataset", "frontier-cs")
+
+
+def export(run: Run, out: Path, forms: Sequence[str], top: int) -> dict[str, Any]:
+    """Programs go into `out` itself, and every other form into a folder of its name there."""
+    from upslope.rl.exports import dataset, models, programs
+
+    for form in set(forms) - set(FORMS):
+        raise UserError(f"There is no export called '{form}'. {suggest(form, FORMS)}")
+    if {"adapter", "merged"} & set(forms):
+        models.adapter_of(run)  # Refuse before anything is written.
+    if "frontier-cs" in forms and not any("problem" in task.spec.params for task in run.tasks if task.adapter):
+        raise UserError(f"{run.folder} has no Frontier-CS problem.")
+    tasks = programs.export(run, out, top) if "program" in forms else {}
+    result = {"out": str(out), "score": next(iter(tasks.values()))["score"] if tasks else None, "tasks": tasks}
+    writers = {
+        "adapter": models.adapter,
+        "merged": models.merged,
+        "dataset": dataset.write,
+        "frontier-cs": programs.for_frontier_cs,
+    }
+    for form in (form for form in writers if form in forms):
+        with programs.replacing(out / form) as folder:
+            writers[form](run, folder)
+        result[form] = str(out / form)
+    return result

@@ -1,0 +1,143 @@
+"""What the report says about a run, in amounts that do not grow with it."""
+
+import difflib
+import re
+from collections import Counter
+from itertools import pairwise
+from statistics import fmean
+from typing import Any, NamedTuple
+
+from upslope.buffers.database import STEP
+from upslope.buffers.records import Attempt
+from upslope.envs.errors import MachineError, UserError
+from upslope.envs.judge import Judge
+from upslope.envs.outcome import Outcome, Status
+from upslope.envs.task import Task
+from upslope.rl import continuing, warm
+from upslope.rl.queries import Queries, Record
+from upslope.rl.run import Run
+
+BINS, ANCESTORS, PROGRAMS, ERRORS, RECENT_FAILURES = 40, 40, 150, 10, 20_000
+TEXT_CHARS = 6000
+
+
+class Learning(NamedTuple):
+    """By stretches of steps."""
+
+    steps: list[int]  # Where each stretch ends.
+    counts: dict[str, list[int]]  # Replies, by status.
+    series: dict[str, tuple[list[int], list[float]]]
+
+
+class Change(NamedTuple):
+    record: Record
+    gain: float | None
+    skipped: int  # Ancestors since the one shown before it, whose changes are in its diff.
+    diff: str
+    idea: str
+
+
+def learning(run: Run) -> Learning:
+    steps = run.db.steps()[1:]
+    width, last = -(-len(steps) // BINS) or 1, len(steps)
+    query = f"""SELECT ({STEP} - 1) / ?, status, count(*), total(reward), count(reward), total(tokens) FROM attempts
+                NOT INDEXED WHERE origin = 'reply' AND status IS NOT NULL AND {STEP} <= ? GROUP BY 1, 2"""
+    ends = [min(end, last) for end in range(width, last + width, width)]
+    counts, sums = dict[str, list[int]](), [[0.0] * 4 for _ in ends]
+    for stretch, status, *totals in run.db.sql.execute(query, (width, last)):
+        counts.setdefault(status, [0] * len(ends))[stretch] = totals[0]
+        sums[stretch] = [a + b for a, b in zip(sums[stretch], totals, strict=True)]
+    entropies = [
+        [step.training["entropy"] for step in steps[n * width : end] if "entropy" in step.training]
+        for n, end in enumerate(ends)
+    ]
+    values = {
+        "mean reward": [reward / rewarded if rewarded else None for _, reward, rewarded, _ in sums],
+        "entropy, nats a token": [fmean(each) if each else None for each in entropies],
+        "tokens in a reply": [tokens / replies if tokens else None for replies, _, _, tokens in sums],
+    }
+    known = {
+        name: [(end, value) for end, value in zip(ends, each, strict=True) if value is not None]
+        for name, each in values.items()
+    }
+    return Learning(
+        ends,
+        counts,
+        {name: ([p[0] for p in points], [p[1] for p in points]) for name, points in known.items() if points},
+    )
+
+
+def ancestry(run: Run, task: Task) -> list[Change]:
+    """Of a long line, the steps that gained most."""
+    line = [run.db.attempt(id) for id in run.db.lineage(run.best(task).id)]
+    gains = [_gain(before, after) for before, after in pairwise(line)]
+    largest = sorted(range(1, len(line)), key=lambda n: -task.fitness(gains[n - 1] or 0.0))[: ANCESTORS - 1]
+    # A fitted edit's gain shows at its trial, but the idea was the reply's.
+    replies = [n - 1 for n in largest if line[n].origin == "tuned" and line[n - 1].origin == "reply"]
+    shown, changes = sorted({0, *largest, *replies, len(line) - 1}), []
+    for before, after in pairwise(shown):
+        old, new = (readable(line[n].source).splitlines() for n in (before, after))
+        diff = "\n".join(list(difflib.unified_diff(old, new, n=2, lineterm=""))[2:])
+        words = run.db.noted(f"stimuli/{line[after].id}", list[str])
+        record = Queries(run).get(line[after].id)
+        changes.append(
+            Change(record, _gain(line[before], line[after]), after - before - 1, cut(diff), ", ".join(words or []))
+        )
+    return changes
+
+
+def programs(run: Run, task: Task) -> list[Attempt]:
+    """The best, one for each score."""
+    by_score = {attempt.score: attempt for attempt in reversed(run.db.top(task.id, 10 * PROGRAMS))}
+    return list(reversed(by_score.values()))[:PROGRAMS]
+
+
+def errors(run: Run) -> list[tuple[int, str, str]]:
+    """Among the latest failed replies: how often, the status, and the message with its numbers and names left out."""
+    query = """SELECT status, feedback FROM attempts NOT INDEXED
+               WHERE origin = 'reply' AND status NOT IN ('ok', 'duplicate') ORDER BY id DESC LIMIT ?"""
+    kinds = Counter((status, _kind(feedback)) for status, feedback in run.db.sql.execute(query, (RECENT_FAILURES,)))
+    return [(count, *kind) for kind, count in kinds.most_common(ERRORS)]
+
+
+def picture(run: Run, task: Task) -> tuple[bytes | None, str]:
+    """The picture, or why there is none."""
+    best = run.best(task)
+    if not (now := continuing.as_it_is_now(run, task)):
+        return None, "There is no picture, because the task has changed or gone."
+    details = run.db.details(best.id)
+    if details.solution is None and not details.instances:
+        return None, ""
+    try:
+        with Judge(now, run.config.sandbox, workers=1) as judge:
+            outcome = Outcome(Status.OK, best.score, "", details.metrics, details.solution, details.instances)
+            image = judge.ask("picture", outcome)
+    except (UserError, MachineError) as error:
+        return None, f"There is no picture. {error}"
+    return (
+        (None, "There is no picture, because drawing it took too long.") if isinstance(image, Outcome) else (image, "")
+    )
+
+
+def readable(source: str | None) -> str:
+    start, body = warm.detach(source or "")
+    return f"START = ...  # The solution that it starts from, in {len(start):,} characters.\n{body}" if start else body
+
+
+def cut(text: str | None, chars: int = TEXT_CHARS) -> str:
+    text = text or ""
+    return (
+        text
+        if len(text) <= chars
+        else f"{text[: chars // 2]}\n[{len(text) - chars:,} characters left out]\n{text[-chars // 2 :]}"
+    )
+
+
+def _gain(before: Attempt, after: Attempt) -> Any:
+    return None if before.score is None or after.score is None else after.score - before.score
+
+
+def _kind(feedback: str) -> str:
+    lines = feedback.partition("\nIts last output:")[0].strip().splitlines() or [""]
+    line = next((line for line in lines if ": error: " in line), lines[-1])
+    return re.sub(r"(?<!\w)-?\d[\d.e+-]*\b", "N", re.sub(r"'\w+'(?= is not defined)", "'...'", line))[:200]
