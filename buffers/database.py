@@ -19,6 +19,7 @@ from upslope.envs.outcome import Outcome, Split, Status
 
 T = TypeVar("T")
 COLUMNS = ", ".join(Attempt.__struct_fields__)
+END = Key(LAST_STEP)
 STEP = f"id / {Key(1).id}"
 SLOTS = ", ".join("?" * len(Attempt.__struct_fields__))
 
@@ -171,13 +172,13 @@ class Database:
     def waiting(self, step: int) -> list[Attempt]:
         return self._attempts("id BETWEEN ? AND ? AND +status IS NULL ORDER BY id", *_ids_of(step))
 
-    def top(self, task: str, count: int, confirmed: bool = False, through_step: int = LAST_STEP) -> list[Attempt]:
+    def top(self, task: str, count: int, confirmed: bool = False, before: Key = END) -> list[Attempt]:
         """The best valid programs. Of equals, the older comes first."""
         where = "task = ? AND fitness IS NOT NULL AND confirmed >= ? AND +id < ? ORDER BY fitness DESC, id LIMIT ?"
-        return self._attempts(where, task, confirmed, Key(through_step + 1).id, count)
+        return self._attempts(where, task, confirmed, before.id, count)
 
-    def best(self, task: str, confirmed: bool = False, through_step: int = LAST_STEP) -> Attempt | None:
-        return next(iter(self.top(task, 1, confirmed, through_step)), None)
+    def best(self, task: str, confirmed: bool = False, before: Key = END) -> Attempt | None:
+        return next(iter(self.top(task, 1, confirmed, before)), None)
 
     def assessments(self, id: int) -> dict[str, Outcome]:
         rows = self.sql.execute("SELECT split, value FROM assessments WHERE id = ?", (id,))
@@ -247,8 +248,8 @@ class Database:
         seconds = " + ".join(f"{name}_seconds" for name in Seconds.__struct_fields__)
         rows = self.sql.execute(f"SELECT step, tokens, {seconds}, training FROM steps ORDER BY step")
         return [
-            Step(step, counts.get(step, 0), *spent, msgspec.json.decode(figures or "{}"))
-            for step, *spent, figures in rows
+            Step(step, counts.get(step, 0), tokens, spent, msgspec.json.decode(figures or "{}"))
+            for step, tokens, spent, figures in rows
         ]
 
     def training(self, step: int) -> dict[str, float]:

@@ -31,7 +31,7 @@ def members(name: str) -> list[str] | None:
 
 def expand(names: Sequence[str], params: Mapping[str, Any] = {}, data: Sequence[str] = ()) -> list[str]:
     """Problems of a suite that cannot run here are left out, each with its reason."""
-    expanded = []
+    expanded: list[str] = []
     for name in names:
         before = len(expanded)
         for member in (found := members(name)) or []:

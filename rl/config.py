@@ -80,6 +80,7 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename={"f
     tune: Annotated[bool, about("tune promising programs' numeric constants with an optimiser")] = False
     tune_rounds: Annotated[int, Meta(ge=0, le=900), about("programs tuned in a step, with 24 trials each")] = 2
     fit_trials: Annotated[Trials, about("tuning trials in a step for the numbers that its edits bring in")] = 0
+    polish_trials: Annotated[Trials, about("tuning trials in a step that move the best solution's own numbers")] = 0
     prune_trials: Annotated[Trials, about("tuning trials in a step that delete a term or a statement")] = 0
 
     # Learning

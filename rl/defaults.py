@@ -20,14 +20,15 @@ SMALL_MODEL: Settings = {
     "details": False,
     "tune": True,
     "tune_rounds": 1,
-    "fit_trials": 60,
+    "fit_trials": 24,
+    "polish_trials": 42,
     "prune_trials": 6,
-    "warm_start": True,
+    "restart_after": 8,
     "reward": "gain",
     "advantage": "centred",
-    "parents": 3,
-    "samples": 8,
-    "learning_rate": 3e-4,
+    "parents": 6,
+    "samples": 4,
+    "learning_rate": 6e-4,
 }
 LINE_TOKENS = 24
 SOLUTIONS = 100
@@ -81,29 +82,23 @@ def model_name(name: str) -> str:
 
 
 def _for_model(
-    settings: Settings, parameters: int | None, context: int | None, limit: Settings, tasks: Sequence[Task]
+    given: Settings, parameters: int | None, context: int | None, limit: Settings, tasks: Sequence[Task]
 ) -> Settings:
+    """The user's settings come first, then what the model needs, then what the task's own config asks for."""
     carried = checked(tasks[0].settings, f"The config of {tasks[0].id}") if len(tasks) == 1 else {}
     longest = carried.pop("reply_tokens", 4096)
-    carried = {key: value for key, value in carried.items() if key not in LIMITS or not settings.keys() & LIMITS}
-    small = SMALL_MODEL if parameters and parameters < SMALL_PARAMETERS else {}
-    if small and not all(task.is_python and task.seed for task in tasks):  # No line to finish, so it must write it all.
-        small, longest = {"edit": "rewrite", "learning_rate": small["learning_rate"]}, min(longest, 512)
-    if settings.get("strategy"):  # Ideation is one solution for each idea, as the model wrote it.
-        solutions = settings.get("attempts", SOLUTIONS)
-        form = {"edit": "line", "reply_tokens": 64} if small.get("edit") == "line" else {"edit": "rewrite"}
-        carried, small = {"parents": 8, "samples": 1, "warm_up": min(max(solutions // 3, 2), 100)} | form, {}
-        carried |= (
-            {"reply_tokens": min(1024, (context or 2048) // 2)}
-            if settings.get("edit", "line") != "line" and "reply_tokens" in form
-            else {}
-        )
-        limit = {"attempts": SOLUTIONS}
-    settings = carried | small | settings
-    settings |= {} if settings.keys() & LIMITS else limit
-    config = as_config(settings)
-    settings["context"] = min(config.context, context or config.context)
-    return {"reply_tokens": LINE_TOKENS if config.edit == "line" else min(longest, settings["context"] // 2)} | settings
+    suited = SMALL_MODEL if parameters and parameters < SMALL_PARAMETERS else {}
+    if suited and not all(task.is_python and task.seed for task in tasks):  # With no line to finish, it writes it all.
+        suited, longest = {"edit": "rewrite", "learning_rate": suited["learning_rate"]}, min(longest, 512)
+    if given.get("strategy"):  # One solution for each idea, as the model wrote it.
+        warm_up = min(max(given.get("attempts", SOLUTIONS) // 3, 2), 100)
+        suited = {"edit": suited.get("edit", "rewrite"), "parents": 8, "samples": 1, "warm_up": warm_up}
+        carried, limit = {}, {"attempts": SOLUTIONS}
+    limit = {key: carried.pop(key) for key in carried.keys() & LIMITS} or limit
+    config = as_config(settings := carried | suited | ({} if given.keys() & LIMITS else limit) | given)
+    context = min(config.context, context or config.context)
+    reply = LINE_TOKENS if config.edit == "line" else min(longest, context // 2)
+    return {"reply_tokens": reply} | settings | {"context": context}
 
 
 def _fixed_by_adapter(given: Settings) -> Settings:

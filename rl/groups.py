@@ -6,14 +6,12 @@ from random import Random
 
 from upslope.buffers.records import Attempt, Key, Prompt
 from upslope.envs.outcome import Status
-from upslope.envs.task import Task
 from upslope.rl import prompts, warm
-from upslope.rl.edits import FORMATS, line
+from upslope.rl.edits import FORMATS
 from upslope.rl.edits.plan import NoEdit, Plan
 from upslope.rl.population import Population
 from upslope.rl.scoring import Scorer
 
-POLISHING = 0.6  # With `line` edits, the share of groups that nudge the best solution, not a formula.
 OPENED = 0.4  # The share of replies that get an opener, where the edit has some.
 OPENER_TOKENS = 16
 REPAIRS = 4  # One group in this many.
@@ -42,33 +40,23 @@ class Groups:
     def draw(self, key: Key, size: Callable[[Prompt], int]) -> Group:
         config, failed = self.config, self._to_repair(key)
         # A repair asks again for the very edit that failed, so it takes that group's random numbers.
-        task, polishes, random = self._lots(Key.of(failed.id)._replace(sample=0) if failed else key)
-        parent = self.population.draw(task.id, Random(random.random()), key.group // len(self.run.tasks))
-        parent = self.run.best(task, self.db.last_step()) if polishes else parent
-        parent = self.db.attempt(failed.parent or 0) if failed else parent
-        start, body = warm.detach(parent.source or "")
-        solution = self.scorer.solution(parent) if polishes or (config.warm_start and config.edit != "line") else None
-        notes = [prompts.failure(failed)] if failed else []
+        asked = Key.of(failed.id)._replace(sample=0) if failed else key
+        task = self.run.tasks[((asked.step - 1) * config.parents + asked.group) % len(self.run.tasks)]
+        drawn = self.population.draw(task.id, self.run.random("parent", key), key.group // len(self.run.tasks))
+        parent, random = self.db.attempt(failed.parent or 0) if failed else drawn, self.run.random("edit", asked)
         try:
-            if given := warm.line_for(solution):
-                start = given
-                notes += [] if polishes else [warm.note(solution)]
-            plan = line.nudge(warm.resuming(task) or "", random) if polishes and given else self._plan(body, random)
+            plan = self._plan(parent, random)
         except NoEdit:  # A program from another run may offer this format nothing to edit. The seed always does.
-            parent, start = self.run.seed(task), ""
-            plan = self._plan(parent.source or "", random)
+            plan = self._plan(parent := self.run.seed(task), random)
+        start, notes = warm.detach(parent.source or "")[0], [prompts.failure(failed)] if failed else []
+        if config.warm_start and (own := warm.line_for(solution := self.scorer.solution(parent))):
+            start, notes = own, [*notes, warm.note(solution)]
         room = config.context - config.reply_tokens - OPENER_TOKENS * bool(plan.openers)
         prompt = prompts.build(task, parent, plan, config.details, random, lambda p: size(p) <= room, notes)
         return Group(key, parent, plan, prompt, start)
 
-    def _plan(self, parent: str, random: Random) -> Plan:
-        return FORMATS[self.config.edit if parent else "rewrite"](parent, random)
-
-    def _lots(self, key: Key) -> tuple[Task, bool, Random]:
-        config, random = self.config, self.run.random("parent", key)
-        task = self.run.tasks[((key.step - 1) * config.parents + key.group) % len(self.run.tasks)]
-        can_polish = config.warm_start and config.edit == "line" and bool(task.spec.resume)
-        return task, random.random() < POLISHING and can_polish, random
+    def _plan(self, parent: Attempt, random: Random) -> Plan:
+        return FORMATS[self.config.edit if parent.source else "rewrite"](warm.detach(parent.source or "")[1], random)
 
     def _to_repair(self, key: Key) -> Attempt | None:
         """The first groups of a step go to children that failed in the last closed one, repairs aside."""

@@ -65,7 +65,7 @@ class Population:
         if attempt.origin != "tuned" and known[place : place + 1] != [fitness]:
             known.insert(place, fitness)
         start, body = warm.detach(attempt.source or "")
-        if start and self.run.config.edit == "line":  # Polished solutions would crowd out the formulas.
+        if start and not self.run.config.warm_start:  # Polished solutions would crowd out the formulas.
             return
         sampler, seed = self.samplers[attempt.task], Key.of(attempt.id).step == 0
         if not seed and fitness > self.floors[attempt.task] and not self.run.task(attempt.task).seed:

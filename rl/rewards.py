@@ -11,7 +11,7 @@ import msgspec
 from upslope.buffers.records import Attempt, Key
 from upslope.envs.outcome import Status
 
-GAIN_DECADES = 4
+GAIN_DECADES = 3
 PENALTIES = {
     Status.NO_EDIT: -0.4,
     Status.MALFORMED: -0.4,
@@ -70,7 +70,7 @@ def by_gain(group: Sequence[Attempt], parent: float, span: float) -> list[float]
         if math.isclose(fitness, parent, rel_tol=1e-12):
             return -0.05
         size = min(max(1 + math.log10(abs(change) / max(span, abs(change))) / GAIN_DECADES, 0.0), 1.0)
-        return 0.2 + 0.8 * size if change > 0 else 0.0
+        return 0.05 + 0.95 * size if change > 0 else 0.0
 
     return [_penalty(child) / 4 if child.fitness is None else reward(child.fitness) for child in group]
 

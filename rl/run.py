@@ -52,7 +52,7 @@ class Run:
         return self.db.attempt(Key(0, [each.id for each in self.tasks].index(task.id)).id)
 
     def best(self, task: Task, through_step: int = LAST_STEP) -> Attempt:
-        return self.db.best(task.id, task.noisy, through_step) or self.seed(task)
+        return self.db.best(task.id, task.noisy, Key(through_step + 1)) or self.seed(task)
 
     def task(self, id: str) -> Task:
         return next(task for task in self.tasks if task.id == id)

@@ -67,8 +67,9 @@ class Scorer:
     def _collect(self, wait_while: Callable[[], bool]) -> None:
         for id, outcome in self.pool.results(wait_while):
             attempt = self.running.pop(id)
-            any_may_be_needed = self.run.config.warm_start and self.run.config.edit != "line"
-            self.db.finish(attempt, outcome, _fitness(self.run.task(attempt.task), outcome), keep=any_may_be_needed)
+            self.db.finish(
+                attempt, outcome, _fitness(self.run.task(attempt.task), outcome), keep=self.run.config.warm_start
+            )
 
     def _judge(self, attempt: Attempt) -> Outcome:
         task, group = self.run.task(attempt.task), Key.of(attempt.id)._replace(sample=0)

@@ -43,6 +43,7 @@ class Search:
         with timed(seconds, "tune"):
             fitted = self.fit(step, replies)
             tuned, pruned = self.tune(step, [fitted.get(reply.id, reply) for reply in replies])
+            self.polish(step)
         with timed(seconds, "other"):
             for group in groups:
                 self.reward(group, fitted)
@@ -74,15 +75,8 @@ class Search:
         if not (config.tune and config.fit_trials):
             return {}
         valid = [(child, self.db.attempt(child.parent or 0)) for child in replies if child.fitness is not None]
-        resumes = {task.id: warm.resuming(task) for task in self.run.tasks if config.edit == "line"}
         trials = tuning.Trials(self.scorer, Key(step, config.parents))
-        merges = config.fit_trials // 8 if config.warm_start and any(resumes.values()) else 0
-        fitted = tuning.fit(trials, valid, config.fit_trials - merges, resumes)
-        gains = [
-            fitted[child.id] for child, parent in valid if (fitted[child.id].fitness or 0.0) > (parent.fitness or 0.0)
-        ]
-        tuning.merge(trials, gains, merges)
-        return fitted
+        return tuning.fit(trials, valid, config.fit_trials)
 
     def tune(self, step: int, children: Sequence[Attempt]) -> tuple[list[Attempt], list[Attempt]]:
         """Optimise, in turn, the step's best new program and an established one. Then prune an established one."""
@@ -104,6 +98,18 @@ class Search:
         start = population.draw(tasks[step % len(tasks)].id, trials.random)
         budget = config.prune_trials if Key.of(start.id).step else 0  # A seed's idle terms are there to be edited.
         return improved, tuning.prune(trials, start, budget, PRUNING_LOSS * population.span(start.task))
+
+    def polish(self, step: int) -> None:
+        """Tune the best solution's own numbers. The result is on record, but is no parent."""
+        config, tasks = self.config, [task for task in self.run.tasks if task.spec.resume and not task.noisy]
+        if tasks and config.tune:
+            trials, task = (
+                tuning.Trials(self.scorer, Key(step, config.parents + config.tune_rounds + 2)),
+                tasks[step % len(tasks)],
+            )
+            # Not of the trials to come, which an interrupted step may have stored already.
+            best = self.db.best(task.id, before=trials.key) or self.run.seed(task)
+            tuning.polish(trials, best, config.polish_trials, warm.resuming(task) or "")
 
     def reward(self, children: Sequence[Attempt], fitted: Mapping[int, Attempt]) -> None:
         config, parent = self.config, self.db.attempt(children[0].parent or 0)

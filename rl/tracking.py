@@ -69,7 +69,7 @@ def _wandb_run(run: Run) -> Any:
     if not (id := run.db.noted("wandb", str)):
         run.db.note({"wandb": (id := uuid.uuid4().hex)})
     settings = {key: value for key, value in as_settings(run.config).items() if key not in ("request", "vllm")}
-    place = {"project": os.environ.get("WANDB_PROJECT", "upslope"), "dir": os.environ.get("WANDB_DIR", run.folder)}
+    place: Any = {"project": os.environ.get("WANDB_PROJECT", "upslope"), "dir": os.environ.get("WANDB_DIR", run.folder)}
     try:
         tracked_run = wandb.init(id=id, name=run.folder.name, resume="allow", config=settings, **place)
     except wandb.Error as error:

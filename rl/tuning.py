@@ -18,11 +18,15 @@ from upslope.rl.scoring import Scorer
 
 POPULATION, GENERATIONS = 12, 2  # Short rounds, each from a new start, did better than long ones.
 FIT_ROUNDS = 3
-SHRINK = (-1.2, 0.6)
+POLISH_ROUND, POLISH_DECADES = 7, (-2.3, -0.3)
 
 
 def trials_per_step(config: Config) -> int:
-    return config.fit_trials + config.prune_trials + config.tune_rounds * POPULATION * GENERATIONS if config.tune else 0
+    return (
+        config.fit_trials + config.polish_trials + config.prune_trials + config.tune_rounds * POPULATION * GENERATIONS
+        if config.tune
+        else 0
+    )
 
 
 class Trials:
@@ -49,13 +53,11 @@ class Trials:
         return self.done[first:]
 
 
-def fit(
-    trials: Trials, children: Sequence[tuple[Attempt, Attempt]], budget: int, resume: dict[str, str]
-) -> dict[int, Attempt]:
+def fit(trials: Trials, children: Sequence[tuple[Attempt, Attempt]], budget: int) -> dict[int, Attempt]:
     """Give the numbers that each edit brought in a few tries. Returns the best form of each child, by its id."""
     best = {child.id: child for child, _ in children}
     parents = {child.id: parent for child, parent in children}
-    places = {child.id: _new_places(child, parent, resume.get(child.task)) for child, parent in children}
+    places = {child.id: _new_places(child, parent) for child, parent in children}
     going = [id for id in best if places[id]]
     for turn in range(FIT_ROUNDS if going else 0):
         gains = {id: _fitness(best[id]) - _fitness(parents[id]) for id in going}
@@ -70,14 +72,27 @@ def fit(
     return best
 
 
-def merge(trials: Trials, gains: Sequence[Attempt], budget: int) -> None:
-    """Nudges of one solution that each gained mostly gain together too, so try them on top of each other."""
-    nudges = sorted((each for each in gains if warm.detach(each.source or "")[0]), key=_fitness, reverse=True)
-    best: dict[str, Attempt] = {}
-    for nudge in nudges[: budget + 1]:
-        so_far = best.setdefault(nudge.task, nudge)
-        if so_far is not nudge and (start := warm.line_for(trials.scorer.solution(so_far))):
-            best[nudge.task] = max(so_far, *trials.run([(so_far, warm.attach(start, _body(nudge)))]), key=_fitness)
+def polish(trials: Trials, start: Attempt, budget: int, resume: str) -> None:
+    """The numbers of the solution itself, an item at a time. Moves that each gain are then tried together."""
+    random = np.random.default_rng(trials.random.getrandbits(32))
+    for size in np.diff([*range(0, budget, POLISH_ROUND), budget]):
+        solution = trials.scorer.solution(start)
+        try:
+            values = np.array(solution, float)
+        except (TypeError, ValueError):
+            return
+        if not (values.ndim and values.size and warm.line_for(solution)):
+            return
+
+        def tried(moves: Sequence[np.ndarray], start: Attempt = start, values: np.ndarray = values) -> list[Attempt]:
+            return trials.run([(start, warm.attach(warm.line_for((values + move).tolist()), resume)) for move in moves])
+
+        moves = [_move(values, random) for _ in range(size - 1)]
+        singles = tried(moves)
+        gains = [move for move, trial in zip(moves, singles, strict=True) if _fitness(trial) > _fitness(start)]
+        start = max(
+            start, *singles, *tried([np.sum(gains, 0)] if len(gains) > 1 else [_move(values, random)]), key=_fitness
+        )
 
 
 def optimise(trials: Trials, start: Attempt) -> list[Attempt]:
@@ -122,10 +137,9 @@ def prune(trials: Trials, start: Attempt, budget: int, tolerance: float) -> list
     return sorted(kept, key=lambda trial: len(trial.source or ""))[:1]
 
 
-def _new_places(child: Attempt, parent: Attempt, resume: str | None) -> list[int]:
+def _new_places(child: Attempt, parent: Attempt) -> list[int]:
     """Which of a child's constants its edit brought in, counted from the first."""
-    body = _body(child)
-    before = resume if resume and warm.detach(child.source or "")[0] else _body(parent)
+    body, before = _body(child), _body(parent)
     start = _shared(body, before)
     end = len(body) - _shared(body[start:][::-1], before[start:][::-1])
     return [n for n, constant in enumerate(constants.find(body)) if constant.end > start and constant.start < end]
@@ -146,8 +160,17 @@ def _refit(body: str, places: Sequence[int], gain: float, random: Random) -> str
     elif gain > 0:
         value = constant.value * 10 ** random.uniform(-0.4, 0.7)
     else:
-        value = constant.value * random.choice([-1, 1]) * 10 ** random.uniform(*(SHRINK if gain else (0, 2)))
+        value = constant.value * random.choice([-1, 1]) * 10 ** random.uniform(*((-1.2, 0.6) if gain else (0, 2)))
     return constants.with_values(body, [constant], [value])
+
+
+def _move(values: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """By anything from a hair to half the range: one row of a table, or a stretch of a plain list."""
+    move, reach = np.zeros_like(values), (np.ptp(values) or 1.0) * 10 ** random.uniform(*POLISH_DECADES)
+    width = int(len(values) ** random.uniform(0, 0.8)) if values.ndim == 1 else 1
+    first = random.integers(1 - width, len(values))
+    move[max(first, 0) : first + width] = reach * random.normal(size=values.shape[1:]) / width**0.5
+    return move
 
 
 def _body(attempt: Attempt) -> str:

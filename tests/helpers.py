@@ -45,6 +45,13 @@ def make_task(folder, seed=GUESS_SEED, verifier=GUESS_VERIFIER, toml="", directi
     return folder
 
 
+def write_files(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+    return folder
+
+
 def judge_of(name, params=None, data=(), **options):
     (task,) = load_tasks([str(name)], params or {}, list(map(str, data)))
     return Judge(task, **{"workers": 1} | options)

@@ -72,7 +72,7 @@ def evaluate(source: str, driver: Any, params: dict[str, Any], task: Task) -> di
     checker, folder = _built(Path(task.verifier), Path(task.folders[0])), Path(task.folders[0])
     if (errors := driver.build(COMPILE, source, COMPILE_SECONDS)) is not None:
         return {"status": "error", "feedback": f"It does not compile:\n{errors}"}
-    results = []
+    results: list[dict[str, Any]] = []
     for case in (Case(*each) for each in params["cases"]):
         given = Case(str(folder / case.input), str(folder / case.answer), *case[2:])
         with tempfile.TemporaryDirectory() as scratch:

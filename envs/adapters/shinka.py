@@ -49,8 +49,8 @@ def _statement(folder: Path) -> str:
                     if name.lower().endswith("task_sys_msg") and text.strip():
                         return text.strip()
     for path in sorted(folder.glob("*.y*ml")):
-        if text := (folders.table(path).get("evo_config") or {}).get("task_sys_msg"):
-            return str(text)
+        if message := (folders.table(path).get("evo_config") or {}).get("task_sys_msg"):
+            return str(message)
     return openevolve.STATEMENT
 
 

@@ -9,6 +9,7 @@ from msgspec import Meta
 from upslope.envs import files, suites
 from upslope.envs.errors import UserError, suggest
 from upslope.envs.judge import Judge
+from upslope.envs.outcome import Split
 from upslope.envs.task import Task, load_tasks, with_whole_path
 from upslope.rl import loop
 from upslope.rl.analysis import batch, comparison
@@ -19,9 +20,9 @@ SHIPPED = Path(__file__).parents[1] / "studies"
 KINDS: dict[str, Settings] = {
     "trained": {},
     "frozen": {},
-    "best-of-n": {"sampler": "seeds", "warm_start": False},
+    "best-of-n": {"sampler": "seeds"},
     "random-edits": {"generator": "random"},
-    "constants": {"generator": "random", "edit": "constant", "warm_start": False},
+    "constants": {"generator": "random", "edit": "constant"},
 }
 MAX_RUNS = 10_000
 Seed = Annotated[int, Meta(ge=0, lt=1 << 32)]
@@ -85,7 +86,7 @@ def _plan(
     study: Study, path: Path, flags: Settings, seeds: list[int]
 ) -> tuple[list[batch.Job], dict[tuple[str, str], Task]]:
     """Seed by seed, so that a study that is stopped early still compares every arm."""
-    work, tasks, known = [], {}, dict[bytes, Any]()
+    work, tasks, known = list[batch.Job](), {}, dict[bytes, Any]()
     names = suites.expand([with_whole_path(name, path.parent) for name in study.tasks])
     for arm in study.arms:
         settings, learns = _arm(study, arm, path, flags)
@@ -124,5 +125,5 @@ def _under(task: Task, test: Test, path: Path) -> Task:
 
 def _tested(folder: Path, task: Task) -> float | None:
     with Run.open(folder) as run, Judge(task, run.config.sandbox, workers=1, hide=[folder]) as judge:
-        split = "all" if task.data else "held-out" if "held-out" in judge.splits() else "search"
+        split: Split = "all" if task.data else "held-out" if "held-out" in judge.splits() else "search"
         return judge.score(run.best(run.task(task.id)).source or "", split).score

@@ -26,18 +26,6 @@ def plan(parent: str, random: Random) -> Plan:
     return random.choices(list(cuts), list(cuts.values()))[0](parent, site, random)
 
 
-def nudge(parent: str, random: Random) -> Plan:
-    """For a program that starts from a solution: `x = x + 0.1 * |`, just before it returns `x`."""
-    if not (
-        choices := [site for site in sites(parent) if site.returned and parent[site.start : site.end].isidentifier()]
-    ):
-        raise NoEdit("it returns no variable that can be added to")
-    site = random.choice(choices)
-    name, at = parent[site.start : site.end], parent.rfind("\n", 0, site.start)
-    head = f"{parent[:at]}\n{_indent(parent, site)}{name} = {name} + {random.choice([0.1, 0.03, 0.01])} *"
-    return _finishing(parent, site._replace(end=at, nested=False), head, _openers(parent, site))
-
-
 def commented(parent: str, site: Site, comment: str) -> Plan:
     """For ideation: `x = |`, under a comment."""
     at = parent.rfind("\n", 0, site.start) + 1

@@ -20,7 +20,6 @@ class Site(NamedTuple):
     extensible: bool
     nested: bool  # An argument of a call, not the whole value of a statement.
     weight: int
-    returned: bool  # It is what a function returns, or an argument of the call that it returns.
     target: str | None  # The variable that it is assigned to, by a statement that has its lines to itself.
     names: tuple[str, ...]  # The variables of its function that have a value by then.
 
@@ -35,10 +34,9 @@ def sites(source: str) -> list[Site]:
             joints = [_with_brackets(source, *extent(operand))[0] for operand in _right_operands(node)]
             open_ended = [at for at in joints if source.count("(", start, at) == source.count(")", start, at)]
             extensible = not isinstance(node, CONTAINERS) and not isinstance(statement, ast.If | ast.While)
-            returned = isinstance(statement, ast.Return) and not isinstance(node, ast.Call)
             head, rest = source[source.rfind("\n", 0, start) + 1 : start], source[end:].partition("\n")[0]
             alone = re.fullmatch(r"\s*(\w+) *= *", head) if not nested and not rest.strip() else None
-            details = _weight(statement, node), returned, alone[1] if alone else None, _variables(names)
+            details = _weight(statement, node), alone[1] if alone else None, _variables(names)
             found.append(Site(start, end, tuple(open_ended), extensible, nested, *details))
     return sorted(found, key=lambda site: site[:2])
 

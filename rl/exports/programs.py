@@ -4,7 +4,7 @@ import os
 import shlex
 import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -38,11 +38,8 @@ def export(run: Run, out: Path, top: int) -> dict[str, dict[str, Any]]:
 
 def _export_task(run: Run, task: Task, now: Task | None, folder: Path, top: int) -> dict[str, Any]:
     best = run.best(task)
-    with ExitStack() as stack:
-        judge = (
-            now and best.source and stack.enter_context(Judge(now, run.config.sandbox, workers=1, hide=[run.folder]))
-        )
-        result = _write_checked(run, task, best, folder, judge or None)
+    with _judge(run, now if best.source else None) as judge:
+        result = _write_checked(run, task, best, folder, judge)
         others = (
             [id for id in run.db.distinct(task.id, top + 1) if run.db.behaviour(id) != run.db.behaviour(best.id)]
             if top > 1
@@ -51,8 +48,12 @@ def _export_task(run: Run, task: Task, now: Task | None, folder: Path, top: int)
         if others:
             with replacing(folder / "runners-up") as runners_up:
                 for rank, id in enumerate(others[: top - 1], 2):
-                    _write_checked(run, task, run.db.attempt(id), runners_up / str(rank), judge or None)
+                    _write_checked(run, task, run.db.attempt(id), runners_up / str(rank), judge)
     return result
+
+
+def _judge(run: Run, task: Task | None) -> AbstractContextManager[Judge | None]:
+    return Judge(task, run.config.sandbox, workers=1, hide=[run.folder]) if task else nullcontext()
 
 
 def _write_checked(run: Run, task: Task, attempt: Attempt, folder: Path, judge: Judge | None) -> dict[str, Any]:
@@ -64,7 +65,7 @@ def _write_checked(run: Run, task: Task, attempt: Attempt, folder: Path, judge: 
             f"A program of {task.id} that scored {attempt.score!r} now gets `{fresh.status}`. {fresh.feedback}"
         )
     # A run that is going on, or was stopped, may not have measured its best on every split yet.
-    assessed = {
+    assessed: dict[str, Outcome] = {
         split: judge.score(source, split) for split in run.splits(task) if split not in run.db.assessments(attempt.id)
     }
     for name in judge.task.spec.exports:
@@ -158,9 +159,7 @@ def for_frontier_cs(run: Run, folder: Path) -> None:
     for task in run.tasks:
         if task.adapter in ("algorithmic", "research") and (best := run.best(task)).source:
             place = folder / task.adapter / "solutions" / task.spec.params["problem"]
-            with ExitStack() as stack:
-                now = continuing.as_it_is_now(run, task)
-                judge = now and stack.enter_context(Judge(now, run.config.sandbox, workers=1, hide=[run.folder]))
+            with _judge(run, continuing.as_it_is_now(run, task)) as judge:
                 _write_checked(run, task, best, results := folder / "results" / task.id, judge)
             place.mkdir(parents=True)
             (results / f"program{task.suffix}").rename(place / f"upslope{task.suffix}")

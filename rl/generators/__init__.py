@@ -10,7 +10,6 @@ class Request(NamedTuple):
     prompt: Prompt
     seed: int
     stop: str = ""  # Characters that end the reply.
-    limit: int | None = None  # Tokens, if fewer than the run allows.
     temperature: float | None = None  # If not the run's.
 
 

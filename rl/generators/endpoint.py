@@ -61,7 +61,7 @@ class Endpoint:
         body: dict[str, Any] = {
             "model": self.config.model,
             "messages": [{"role": "user", "content": user}],
-            "max_tokens": min(filter(None, (request.limit, self.config.reply_tokens))),
+            "max_tokens": self.config.reply_tokens,
             "temperature": request.temperature or self.config.temperature,
             "seed": request.seed,
         }

@@ -53,7 +53,7 @@ class Policy:
                 self.chat.encode(each.prompt),
                 each.seed,
                 each.stop,
-                min(each.limit or self.limit, self.limit),
+                self.limit,
                 each.temperature,
             )
             for id, each in requests.items()
@@ -65,11 +65,9 @@ class Policy:
     def _replies(self, wave: Mapping[int, Job]) -> Iterator[tuple[int, Reply]]:
         """Sample up to the thinking budget. Whoever is still thinking then is cut off, and made to answer."""
         begun: dict[int, Rollout] = {}
-        for id, sample in self.engine.sample(
-            {id: job._replace(limit=min(job.limit, self.budget)) for id, job in wave.items()}
-        ):
+        for id, sample in self.engine.sample({id: job._replace(limit=self.budget) for id, job in wave.items()}):
             rollout = Rollout(wave[id].prompt, sample.tokens, sample.logprobs)
-            if sample.ended or self.budget >= wave[id].limit:
+            if sample.ended or self.budget == self.limit:
                 yield id, self._reply(rollout, sample.ended)
                 continue
             forced = self.closing if "<think>" in self._text(rollout).rpartition("</think>")[2] else []

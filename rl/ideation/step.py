@@ -162,15 +162,12 @@ class Ideation:
         return answers
 
     def _request(self, name: str, question: Question, config: Config, generator: Generator) -> Request:
-        if (
-            not config.endpoint
-            and generator.size(question.prompt) + (question.limit or config.reply_tokens) > config.context
-        ):
+        if not config.endpoint and generator.size(question.prompt) + config.reply_tokens > config.context:
             raise UserError(
                 f"The prompts for {self.task.id} leave no room for a reply. Lower --reply-tokens, or raise --context."
             )
         seed = Random(f"{self.config.seed}/{name}").getrandbits(31)
-        return Request(question.prompt, seed, question.stop, question.limit, question.temperature)
+        return Request(question.prompt, seed, question.stop, question.temperature)
 
     def _observations(self, stimuli: Sequence[str]) -> list[str]:
         """A word that led to no observation stands for itself."""
@@ -223,7 +220,11 @@ def _read(question: Question, reply: str, truncated: bool, tokens: int, step: in
 
 def _for_code(config: Config, task: Task) -> Config:
     """--code-model is on --code-endpoint, or else where the ideas come from."""
-    given = {"model": config.code_model, "endpoint": config.code_endpoint or config.endpoint, "request": config.request}
+    given: dict[str, Any] = {
+        "model": config.code_model,
+        "endpoint": config.code_endpoint or config.endpoint,
+        "request": config.request,
+    }
     given |= {"strategy": config.strategy, "seed": config.seed, "concurrency": config.concurrency}
     given |= {} if given["endpoint"] else {"generator": "transformers", "device": config.device}
     return defaults.complete({key: value for key, value in given.items() if value is not None}, False, [task])

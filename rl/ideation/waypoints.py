@@ -21,14 +21,13 @@ from upslope.rl.edits.plan import NoEdit, Plan, without_reasoning
 from upslope.rl.edits.sites import sites
 
 CODE_TEMPERATURE = 0.5
-SENTENCE_TOKENS, TEXT_CHARS = 32, 3000
+TEXT_CHARS = 3000
 
 
 class Question(NamedTuple):
     prompt: Prompt
     read: Callable[[str, bool], str]  # From a reply, and whether it was cut off. Raises NoEdit with the reason.
     stop: str = ""
-    limit: int | None = None
     temperature: float | None = None
 
 
@@ -63,7 +62,7 @@ def code(task: Task, idea: str, small: bool, random: Random) -> Question:
     if small:
         plan = _expression(task.seed, idea, random)
         prompt = Prompt(f"{_problem(task)}\n\nWrite it with this idea: {idea}", f"```python\n{plan.lead}")
-        return Question(prompt, partial(_program, task, plan, small), plan.stop, SENTENCE_TOKENS)
+        return Question(prompt, partial(_program, task, plan, small), plan.stop)
     plan = rewrite.plan(task.seed, random)
     shown = f"This program shows the interface:\n```{task.spec.language}\n{task.seed}```\n\n" if task.seed else ""
     what = (
@@ -92,7 +91,7 @@ def _sentence(ask: str, beginning: str) -> Question:
             raise NoEdit("The reply is empty.")
         return " ".join(f"{beginning}{ending}.".split())
 
-    return Question(Prompt(ask, beginning), read, ".\n", SENTENCE_TOKENS)
+    return Question(Prompt(ask, beginning), read, ".\n")
 
 
 def _json(ask: str, key: str, wanted: str) -> Question:

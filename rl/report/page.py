@@ -51,7 +51,9 @@ def _run(run: Run) -> dict[str, Any]:
     tasks = [_found(run, task) | _progress(run, task, len(improved) == 1) for task in improved]
     pictures = [charts.shares(learning.steps, learning.counts)] if learning.counts else []
     pictures += [charts.series(*points, label) for label, points in learning.series.items()]
-    content = {"title": ", ".join(task.id for task in run.tasks) if len(run.tasks) < 4 else f"{len(run.tasks)} tasks"}
+    content: dict[str, Any] = {
+        "title": ", ".join(task.id for task in run.tasks) if len(run.tasks) < 4 else f"{len(run.tasks)} tasks"
+    }
     content |= {"summary": summary, "running": is_running(run.folder), "tasks": tasks, "config": run.config}
     return content | {"learning": pictures, "trend": _trend(learning), "errors": facts.errors(run)}
 

@@ -49,7 +49,11 @@ def test_an_attempt_keeps_its_prompt_reply_outcome_and_lineage(path):
         with db.durably():
             db.close_step(1, [child], Seconds(1, 2))
     with Database.open(path) as db:
-        assert (db.prompt(child.id), db.best("t").reply, db.best("t").score) == ((text, "x ="), text, 0.1 + 0.2)
+        assert (
+            db.sql.execute("SELECT user, prefill FROM prompts").fetchone(),
+            db.best("t").reply,
+            db.best("t").score,
+        ) == ((text, "x ="), text, 0.1 + 0.2)
         assert (db.details(child.id).solution, db.rollouts(1)) == ([2**70], [(Rollout([1], [2], [-0.5]), 1.5)])
         assert db.lineage(grandchild.id) == [0, child.id, grandchild.id]
         assert (db.last_step(), db.statuses()["ok"], db.spent()[1].total) == (1, 1, 3)

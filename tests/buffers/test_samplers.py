@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from upslope.buffers.samplers import Islands, Rank, Sampler
+from upslope.buffers.samplers import Diverse, Entry, Islands, Puct, Rank, Sampler, Seeds
 
 
 def filled(sampler, fitnesses):
     for id, fitness in enumerate(fitnesses):
-        sampler.add(id, fitness, length=1, seed=id == 0)
+        sampler.add(Entry(id, fitness, seed=id == 0, behaviour=str(fitness)))
     return sampler
 
 
@@ -34,7 +34,7 @@ def test_rank_chances_fall_exponentially():
 def test_rank_keeps_the_shortest_of_programs_that_score_alike():
     sampler = Rank()
     for id, (fitness, length) in enumerate([(1.0, 50), (1.0 + 1e-15, 90), (1.0, 40), (1.0 + 1e-9, 99)]):
-        sampler.add(id, fitness, length, seed=False)
+        sampler.add(Entry(id, fitness, length))
     assert shares(sampler).keys() == {2, 3}
 
 
@@ -72,7 +72,39 @@ def test_the_population_is_bounded_and_keeps_the_best_and_the_newest(fitnesses, 
     assert sampler.draw(Random(0)) in [id for _, id in sampler.everyone]
 
 
-@pytest.mark.parametrize("make", [Rank, lambda: islands(100, 10, 3)])
+@pytest.mark.parametrize("make", [Rank, Diverse, Seeds, lambda: Puct(50), lambda: islands(100, 10, 3)])
 def test_a_stored_sampler_comes_back_the_same(make):
     sampler = filled(make(), [Random(n).random() for n in range(500)])
     assert msgspec.json.decode(msgspec.json.encode(sampler), type=Sampler) == sampler
+
+
+def test_diverse_keeps_the_shortest_program_of_each_behaviour_even_at_equal_scores():
+    sampler = Diverse()
+    for id, (length, behaviour) in enumerate([(50, "a"), (40, "a"), (60, "a"), (99, "b")]):
+        sampler.add(Entry(id, 1.0, length, behaviour=behaviour))
+    assert shares(sampler).keys() == {1, 3}
+
+
+def family():
+    """A seed with children 1 and 2, and 3 is a child of 1."""
+    sampler = Puct(1000)
+    for id, fitness, parent in [(0, 0.0, None), (1, 2.0, 0), (2, 1.0, 0), (3, 3.0, 1)]:
+        if parent is not None:
+            sampler.visit(parent, fitness)
+        sampler.add(Entry(id, fitness, seed=parent is None, parent=parent, behaviour=str(fitness)))
+    return sampler
+
+
+def test_puct_scores_are_the_best_child_plus_a_bonus_by_rank_and_visits():
+    bonus = 2 * math.sqrt(1 + 3)  # The range of the values found, and three visits in all.
+    assert family().scores() == pytest.approx(
+        {3: 3 + 0.4 * bonus, 1: 3 + 0.3 * bonus / 2, 2: 1 + 0.2 * bonus, 0: 2 + 0.1 * bonus / 4}
+    )
+
+
+def test_a_puct_batch_holds_no_relatives_and_a_parent_keeps_two_children():
+    sampler = family()
+    assert [sampler.draw(Random(0), turn) for turn in range(3)] == [3, 2, 3]
+    sampler.add(Entry(4, 1.5, parent=0, behaviour="new"))
+    sampler.add(Entry(5, 3.0, parent=3, behaviour="3.0"))
+    assert sampler.states.keys() == {0, 1, 3, 4}

@@ -14,9 +14,9 @@ from upslope.rl.trainer import arguments
 @pytest.mark.parametrize("name", preset_names())
 def test_every_preset_loads_and_suits_the_trainer(name):
     config = as_config(gather(name, None, {}))
-    assert (config.parents, config.samples, config.sampler, config.lazy) == (32, 16, "islands", 1)
+    shape = (32, 16, "islands", 1e-5) if name.startswith("thetaevolve") else (8, 64, "puct", 4e-5)
+    assert (config.parents, config.samples, config.sampler, arguments(config, Path("out")).learning_rate) == shape
     assert config.shaping.keys() <= set(built_in_ids())
-    assert arguments(config, Path("out")).learning_rate == 1e-5
 
 
 def test_the_gpu_default_is_a_valid_config():

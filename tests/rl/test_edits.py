@@ -85,25 +85,47 @@ def test_a_rewrite_needs_code_for_every_block():
 
 
 def line_children(parent, reply):
-    return {line.plan(parent, Random(seed)).child(reply, False) for seed in range(200)}
+    return {line.plan(parent, Random(seed)).child(reply, False) for seed in range(900)}
 
 
 def test_a_line_edit_replaces_or_extends_one_expression():
+    endings = [f" {operator} 7" for operator in line.OPERATORS] + [" + 1.0 * 7", " + 0.1 * 7"]
     assert line_children("s = 'é=#'; x = (1 +\n  2)  # why\n", " 7 # seven\nmore") == {
         "s = 7; x = (1 +\n  2)  # why\n",
         "s = 'é=#'; x = 7  # why\n",
-        *(f"s = 'é=#' {op} 7; x = (1 +\n  2)  # why\n" for op in "+-*"),
-        *(f"s = 'é=#'; x = (1 +\n  2) {op} 7  # why\n" for op in "+-*"),
+        *(f"s = 'é=#'{ending}; x = (1 +\n  2)  # why\n" for ending in endings),
+        *(f"s = 'é=#'; x = (1 +\n  2){ending}  # why\n" for ending in endings),
     }
+
+
+def test_a_program_grows_and_shrinks_by_whole_lines():
+    parent = "def f(a):\n    x = 1\n    y = 2\n    return y\n"
+    assert parent.replace("2\n", "2\n    y = a\n") in line_children(parent, " a\n")
+    assert parent.replace("1\n    y = 2", "a") in line_children(parent, " a\n")
+    several = " a\n    if a:\n        y = 3\n    return 0\nz"
+    assert parent.replace("1\n    y = 2", "a\n    if a:\n        y = 3") in line_children(parent, several)
+
+
+def test_a_long_statement_is_continued_in_a_new_one():
+    parent = f"x = {' + '.join('a' * 20)}\n"
+    children = line_children(parent, " b\n")
+    assert f"{parent}x = x + 0.1 * b\n" in children and all(len(each.split("\n")[0]) < len(parent) for each in children)
+
+
+def test_an_opener_uses_the_variables_in_sight_and_its_bracket_is_closed():
+    plans = [line.plan("def f(a, b):\n    return a\n", Random(seed)) for seed in range(20)]
+    plan = next(plan for plan in plans if plan.openers)
+    assert {" (a <", " abs(b -"} <= set(plan.openers) and not any("np." in opener for opener in plan.openers)
+    assert plan.child(" (a < 3\n", False).endswith("* (a < 3)\n")
 
 
 def test_a_line_edit_can_cut_a_formula_short():
     assert {"x = a + 7\n", "x = a + (b) - 7\n"} <= line_children("x = a + (b) - c\n", " 7\n")
 
 
-@pytest.mark.parametrize("reply", [" g(7, 8)) + 99\n", " g(7, 8), 99)\n"])
+@pytest.mark.parametrize("reply", [" g(7)) + 99\n", " g(7), 99)\n"])
 def test_an_edit_of_an_argument_keeps_the_rest_of_the_line(reply):
-    assert {"x = f(a * g(7, 8), b) + 1\n", "x = f(a, g(7, 8)) + 1\n"} <= line_children("x = f(a, b) + 1\n", reply)
+    assert {"x = f(a * g(7), b) + 1\n", "x = f(a, g(7)) + 1\n"} <= line_children("x = f(a, b) + 1\n", reply)
 
 
 @pytest.mark.parametrize("reply", [" b:\n", " b\n"])
@@ -126,7 +148,7 @@ def test_line_edits_of_every_seed_stay_well_formed(task, random):
 
 
 @given(
-    st.sampled_from(list(FORMATS)),
+    st.sampled_from(["diff", "rewrite", "line"]),
     st.lists(st.sampled_from([*blocks.lines_of(PARENT + change("", "")), "```\n", "</think>"])),
 )
 def test_no_reply_changes_a_fixed_part(edit, lines):

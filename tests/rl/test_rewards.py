@@ -1,9 +1,12 @@
+import math
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from upslope.buffers.records import Attempt, Key
 from upslope.envs.outcome import Status
+from upslope.rl import rewards
 from upslope.rl.rewards import Shaping, advantages, by_rank, by_score, is_lazy
 
 
@@ -62,3 +65,23 @@ def test_lazy_levels(twin, levels):
 def test_advantages_by_hand():
     assert advantages([1, 2, 3]) == pytest.approx([-1, 0, 1], abs=1e-5)
     assert advantages([-0.2] * 3) == [0, 0, 0] and advantages([1.0]) == [0]
+
+
+def test_the_gain_reward_counts_decades_and_pays_nothing_for_a_miss():
+    group = [Attempt(0, "t", "reply", status=Status.OK, fitness=f) for f in (3, 1.02, 1 + 1e-9, 0.999, -50, 1)]
+    assert rewards.by_gain(group, parent=1.0, span=2.0) == pytest.approx([1, 0.05 + 0.95 / 3, 0.05, 0, 0, -0.05])
+
+
+@given(st.lists(st.integers(-50, 50), min_size=4, max_size=16, unique=True))
+def test_the_entropic_advantage_tilts_a_group_by_ln_2(scores):
+    ratios = [advantage + 1 for advantage in rewards.entropic(scores)]  # Each weight over the mean of the others.
+    shares = [ratio / (ratio + len(scores) - 1) for ratio in ratios]
+    assert sum(share * math.log(len(scores) * share) for share in shares if share) == pytest.approx(
+        math.log(2), abs=1e-6
+    )
+    assert shares.index(max(shares)) == scores.index(max(scores))
+
+
+@pytest.mark.parametrize("name", rewards.ADVANTAGES)
+def test_equal_rewards_teach_nothing(name):
+    assert rewards.ADVANTAGES[name]([0.1] * 3) == [0] * 3

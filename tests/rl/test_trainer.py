@@ -217,3 +217,23 @@ def test_a_rewarded_behaviour_becomes_clearly_more_frequent():
     before = sum(map(wanted, replies(range(100))))
     Trainer(model, config, Path("out")).learn(batches())
     assert before < 40 and sum(map(wanted, replies(range(100)))) > 75
+
+
+@pytest.mark.parametrize("generator", ["transformers", "vllm"])
+def test_an_opener_is_learnt_only_where_it_paid_and_is_no_gap(tiny, generator):
+    def slope(advantage, **marks):
+        config = Config(model=str(tiny), context=1024, generator=generator, max_gap=1e9)
+        trainer = Trainer(model := Model(config, trainable=True), config, Path("out"))
+        trainer.accumulate(model.network, [(Rollout([5, 6], [7, 8, 9], [-99.0] * 3), 1.0)])
+        logprobs = trainer.logps[0].tolist()
+        model.network.zero_grad()
+        trainer.accumulate(
+            model.network,
+            [(Rollout([5, 6], [7, 8, 9], [0.0, 0.0, logprobs[2]] if marks else logprobs, **marks), advantage)],
+        )
+        assert trainer.figures["gap"] < 1e-5
+        return torch.nn.functional.normalize(gradient(model.network), dim=0)
+
+    assert torch.allclose(slope(1.0, opener=2), slope(1.0), atol=1e-5)
+    assert torch.allclose(slope(-1.0, opener=2), slope(-1.0, forced=(0, 2)), atol=1e-5)
+    assert not torch.allclose(slope(-1.0, opener=2), slope(-1.0), atol=1e-3)

@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 import subprocess
+from contextlib import contextmanager
 from pathlib import Path
 
 import httpx2
@@ -36,10 +37,16 @@ LARGE_UPDATES = {"learning_rate": 0.02, "steps": 6, "tune": False, "context": 10
 
 @pytest.fixture(scope="module")
 def url(tiny, tmp_path_factory):
+    with serving(tiny, tmp_path_factory.mktemp("vllm") / "log") as address:
+        yield address
+
+
+@contextmanager
+def serving(model, log):
     """A server started by the manual's own command."""
     command = re.search(r"```sh\n(VLLM_ALLOW.*?)```", (ROOT / "docs/gpus.md").read_text(), re.S)[1]
     setting, _, _, _, *options = shlex.split(command.replace("\\\n", ""))
-    port, log = free_port(), tmp_path_factory.mktemp("vllm") / "log"
+    port = free_port()
     options += [
         "--port",
         port,
@@ -55,7 +62,7 @@ def url(tiny, tmp_path_factory):
     variables = colocated.environment(Config()) | dict([setting.split("=")]) | {"VLLM_SERVER_DEV_MODE": "0"}
     with log.open("w") as output:
         server = subprocess.Popen(
-            [BIN / "vllm", "serve", tiny, *map(str, options)],
+            [BIN / "vllm", "serve", model, *map(str, options)],
             stdout=output,
             stderr=output,
             env=variables,
@@ -189,3 +196,20 @@ def test_the_chat_endpoint(url, guess):
     assert "Set --context" in refusal(*command, "--request", "max_tokens=5000")
     upslope(*command, "--request", "top_k=1", "--edit", "rewrite", "--no-details", "--out", "greedy")
     assert len({row[3] for row in history(Path("greedy"))[1:]}) == 1
+
+
+def test_the_exported_models_are_served(url, guess, tiny):
+    run(guess, "run", model=str(tiny), **LARGE_UPDATES | {"steps": 2})
+    upslope("export", "run", "--out", "out", "--as", "adapter", "merged")
+
+    def logprobs(address, model):
+        body = {"model": model, "prompt": "x = 0.25", "max_tokens": 0, "echo": True, "logprobs": 0}
+        return httpx2.post(f"{address}/completions", json=body, timeout=60).json()["choices"][0]["logprobs"][
+            "token_logprobs"
+        ][1:]
+
+    httpx2.post(f"{url}/load_lora_adapter", json={"lora_name": "ours", "lora_path": str(Path("out/adapter").resolve())})
+    adapted, base = logprobs(url, "ours"), logprobs(url, str(tiny))
+    httpx2.post(f"{url}/unload_lora_adapter", json={"lora_name": "ours"})
+    with serving(Path("out/merged").resolve(), Path("log")) as second:
+        assert logprobs(second, served(second)[0]) == pytest.approx(adapted, abs=0.01) != base

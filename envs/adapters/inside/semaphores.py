@@ -1,6 +1,7 @@
 """`multiprocessing` needs named semaphores in /dev/shm, which the sandbox keeps closed. Forks can share a pipe."""
 
 import fcntl
+import importlib
 import os
 import select
 import sys
@@ -58,6 +59,4 @@ class PipeSemaphore:
 
 
 def install() -> None:
-    import _multiprocessing
-
-    _multiprocessing.SemLock = PipeSemaphore  # type: ignore[misc,assignment]
+    vars(importlib.import_module("_multiprocessing"))["SemLock"] = PipeSemaphore

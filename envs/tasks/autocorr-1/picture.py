@@ -7,7 +7,7 @@ from scipy.signal import fftconvolve
 def draw(figure: Any, solution: list[float], params: dict[str, Any]) -> None:
     (left, right), h = figure.subplots(1, 2), np.array(solution)
     if params["form"] == "overlap":
-        span, title, curve = 1, "overlap at each shift", fftconvolve(h, 1 - h[::-1]) * 2 / len(h)
+        span, title, curve = 1.0, "overlap at each shift", fftconvolve(h, 1 - h[::-1]) * 2 / len(h)
     else:  # Scaled to an integral of 1, so that the peak can be read off.
         span, h = 1 / 4, h * 2 * len(h) / h.sum()
         title, curve = "f * f", fftconvolve(h, h) / (2 * len(h))

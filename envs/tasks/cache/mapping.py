@@ -51,9 +51,9 @@ class EvolvedCache(MutableMapping[Hashable, Any]):
         del self.named[name]
         self.policy.remove(name)
 
-    def pop(self, key: Hashable, *default: Any) -> Any:  # type: ignore[override]
+    def pop(self, key: Hashable, *default: Any) -> Any:
         if key not in self.entries:
-            return {}.pop(key, *default)
+            return self.entries.pop(key, *default)
         value = self.entries[key][1]
         del self[key]
         return value

@@ -54,7 +54,7 @@ def load_instances(paths: list[Path]) -> list[Instance]:
 def read(path: Path) -> Instance:
     try:
         words = [int(word) for word in path.read_text(encoding="utf-8-sig").replace(",", " ").split()]
-        pieces, at = [], 1
+        pieces, at = list[list[Cell]](), 1
         while at < len(words) and 1 <= words[at] <= MAX_CELLS and len(pieces) < MAX_PIECES:
             cells, at = words[at + 1 : at + 1 + 2 * words[at]], at + 1 + 2 * words[at]
             pieces.append(list(zip(cells[::2], cells[1::2], strict=True)))
@@ -80,7 +80,7 @@ def verify(solution: Any, instances: list[Instance]) -> dict[str, Any]:
     answers = [solution] if isinstance(solution, str) else solution
     if not isinstance(answers, list) or len(answers) != len(instances) or not all(isinstance(a, str) for a in answers):
         raise ValueError(f"Expected one text for each of the {len(instances)} instances.")
-    results = []
+    results: list[dict[str, Any]] = []
     for instance, answer in zip(instances, answers, strict=True):
         width, height, grid = place(instance, answer)
         results.append({"name": instance.name, "width": width, "height": height, "score": len(grid) / (width * height)})

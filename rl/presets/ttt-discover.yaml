@@ -1,0 +1,20 @@
+# TTT-Discover (arXiv 2601.16175) with its open 8B model. docs/configuration.md says where this differs from the paper.
+model: Qwen/Qwen3-8B
+steps: 50
+parents: 8
+samples: 64
+edit: rewrite
+sampler: puct
+archive: 1000
+warm_start: true
+context: 32768
+reply_tokens: 28000
+thinking_tokens: 24000
+reward: score
+advantage: entropic
+lazy: 1
+kl: 0.1
+adam_beta2: 0.95
+lora_rank: 32
+lora_alpha: 32
+learning_rate: 4.0e-5

@@ -1,0 +1,177 @@
+"""OpenEvolve's and ShinkaEvolve's folders: our own in their formats, and real ones where UPSLOPE_OPENEVOLVE names a checkout."""
+
+import json
+import os
+from pathlib import Path
+
+import pytest
+from helpers import as_json, chat_server, history, refusal, upslope, write_files
+
+from upslope import api
+
+SEED = "# EVOLVE-BLOCK-START\ndef guess():\n    x = 0.1\n    return x\n# EVOLVE-BLOCK-END\n"
+LOADS = "import runpy\ndef x(path): return runpy.run_path(path)['guess']()\n"
+CASCADE = f"""{LOADS}
+from openevolve.evaluation_result import EvaluationResult
+def evaluate(path, bonus=0): return {{"combined_score": x(path) + bonus}}
+def evaluate_stage1(path): return EvaluationResult({{"combined_score": x(path), "early": 1}}, {{"hint": b"go up"}})
+def evaluate_stage2(path): return {{"combined_score": 1 / (x(path) - 0.75), "word": "dropped"}}
+"""
+
+
+def folder(evaluator, config="", **more):
+    return write_files(
+        Path("task"), {"initial_program.py": SEED, "evaluator.py": evaluator, "config.yaml": config} | more
+    )
+
+
+def guessing(x):
+    return f"def guess(): return {x}"
+
+
+def test_a_cascade_goes_on_at_its_threshold_and_a_later_failure_keeps_the_score():
+    with api.judge(folder(CASCADE, "evaluator: {cascade_thresholds: [0.5]}")) as judge:
+        low, high, broken, crashed = (judge.score(guessing(x)) for x in (0.25, 1, 0.75, "1 / 0"))
+    assert (low.score, high.metrics) == (0.25, {"combined_score": 4, "early": 1}) and "hint: go up" in high.feedback
+    assert (broken.score, broken.metrics["stage2_passed"]) == (0.75, 0)
+    assert crashed.status == "error" and "ZeroDivisionError" in crashed.feedback and "upslope-" not in crashed.feedback
+    assert api.score(folder(CASCADE, "evaluator: {cascade_evaluation: false, evaluator_args: {bonus: 2}}")).score == 2.1
+
+
+@pytest.mark.parametrize(
+    ("result", "status", "score"),
+    [
+        ("{'a': 1, 'b': numpy.float32(2), 'size': 50, 'fine': True, 'c': numpy.nan, 'note': 'x'}", "ok", 1.5),
+        ("{'combined_score': '0.5', 'a': 9}", "ok", 0.5),
+        ("{'combined_score': numpy.inf}", "invalid", None),
+        ("{'combined_score': 0.0, 'error': 'it crashed'}", "invalid", None),
+        ("None", "error", None),
+        ("exit(0)", "error", None),
+    ],
+)
+def test_fitness_is_openevolves_and_a_failure_is_no_score(result, status, score):
+    task = folder(
+        f"import numpy\nfrom sys import exit\nasync def evaluate(path): return {result}",
+        "database: {feature_dimensions: [size]}",
+    )
+    outcome = api.score(task)
+    assert (outcome.status, outcome.score) == (status, score)
+
+
+def test_evaluators_can_use_their_folder_pools_and_compilers():
+    evaluator = """
+import subprocess, sys, helper
+from concurrent.futures import ProcessPoolExecutor
+def evaluate(path):
+    subprocess.run(["gcc", path, "-o", "built"], check=True)
+    subprocess.run([sys.executable, "-c", "import numpy, openevolve.evaluation_result"], check=True)
+    with ProcessPoolExecutor(2) as pool:
+        pooled = sum(pool.map(abs, range(-9, 0)))
+    return {"combined_score": subprocess.run("./built").returncode + helper.TEN + int(open("data.txt").read()) + pooled}
+"""
+    files = {
+        "init_program.c": "int main() { return 3; }",
+        "Evaluator.py": evaluator,
+        "helper.py": "TEN = 10",
+        "data.txt": "100",
+    }
+    assert api.score(write_files(Path("task"), files)).score == 158
+
+
+def test_the_folder_is_read_only_and_its_secrets_are_hidden():
+    task = folder(
+        f"{LOADS}def evaluate(path): return {{'combined_score': x(path)}}",
+        "llm: {api_key: sk-secret}",
+        **{".env": "KEY=1"},
+    )
+    with api.judge(task) as judge:
+        assert judge.score(guessing(f"len(open('{task.resolve()}/evaluator.py').read())")).score > 0
+        for name, mode in (("evaluator.py", "a"), ("new.py", "w"), (".env", "r"), ("config.yaml", "r")):
+            assert "PermissionError" in judge.score(guessing(f"open('{task.resolve()}/{name}', '{mode}')")).feedback
+
+
+def test_settings_carry_over_the_rest_are_listed_once_and_its_endpoint_is_never_called(server):
+    with chat_server() as theirs:
+        config = f"""
+max_iterations: 64
+random_seed: 7
+log_level: INFO
+llm: {{api_base: "{theirs.url}", api_key: sk-secret, temperature: 0.7, max_tokens: 500}}
+prompt: {{system_message: Guess high.}}
+database: {{num_islands: 3}}
+"""
+        task = folder(f"{LOADS}def evaluate(path): return {{'combined_score': x(path)}}", config)
+        said = upslope("search", "--task", task, "--endpoint", server.url, "--out", "run").stdout
+    assert not theirs.requests and len(server.requests) == 64 and b"sk-secret" not in Path("run/run.db").read_bytes()
+    assert (server.requests[0]["temperature"], server.requests[0]["max_tokens"]) == (0.7, 500)
+    assert server.requests[0]["messages"][0]["content"].startswith("Guess high.")
+    assert said.count("log_level, llm.api_base, llm.api_key") == 1 and "could forge" in said
+    assert "could forge" in upslope("check", task).stdout and not as_json("status", "run")["score_protected"]
+    assert json.loads(Path("run/best/result.json").read_text())["score_protected"] is False
+    assert as_json("search", "--out", "run", "--steps", 3)["attempts"] == 96
+    (task / "evaluator.py").write_text("def evaluate(path): return {'combined_score': 1}")
+    assert "verifier of task changed" in refusal("search", "--out", "run", "--steps", 4)
+
+
+def test_a_checkpoint_is_a_first_population_and_is_rescored(server):
+    task = folder(f"{LOADS}def evaluate(path): return {{'combined_score': x(path)}}")
+    for step, x in ((9, 0.5), (10, 0.7)):
+        program = json.dumps({"id": "a", "code": guessing(x), "metrics": {"combined_score": 99}})
+        write_files(Path(f"output/checkpoints/checkpoint_{step}"), {"programs/a.json": program})
+    api.search(task, from_run="output", endpoint=server.url, steps=0, out="run")
+    assert [row[6] for row in history(Path("run"))] == [0.1, 0.7]
+
+
+def test_what_is_missing_or_ambiguous_is_named():
+    assert "needs the module not_here" in refusal("score", folder("import not_here"))
+    write_files(
+        Path("two"), {"initial_program.py": SEED, "evaluator.py": CASCADE, "config_a.yaml": "", "config_b.yaml": ""}
+    )
+    assert "--param config=NAME" in refusal("score", "two")
+    assert as_json("score", "two", "--param", "config=config_b.yaml")["score"] == 0.1
+
+
+SHINKA = """
+import argparse
+from shinka.core import run_shinka_eval
+parser = argparse.ArgumentParser()
+parser.add_argument("--program_path"), parser.add_argument("--results_dir")
+args = parser.parse_args()
+run_shinka_eval(
+    args.program_path, args.results_dir, "guess", 3, get_experiment_kwargs=lambda n: {},
+    validate_fn=lambda x: (x <= 1, "too high"),
+    aggregate_metrics_fn=lambda xs: {"combined_score": sum(xs), "public": {"runs": 3}, "private": {"secret": 42}},
+)
+"""
+
+
+def test_shinkas_helper_verdict_and_statement(tiny):
+    launch = "raise SystemExit\nsearch_task_sys_msg = 'Guess well.'"
+    task = write_files(Path("task"), {"initial.py": SEED, "evaluate.py": SHINKA, "run_evo.py": launch})
+    with api.judge(task) as judge:
+        good, high = judge.score(guessing(0.5)), judge.score(guessing(2))
+        assert (good.score, good.metrics, judge.task.spec.statement) == (1.5, {"runs": 3}, "Guess well.")
+    assert (high.status, high.feedback) == ("invalid", "Validation failed: too high") and "42" not in good.feedback
+    assert api.train(task, model=tiny, steps=2, tune=False)["best_score"] > 0.31
+
+
+MATHS = "alphaevolve_math_problems/"
+EXAMPLES = dict.fromkeys(["circle_packing", "circle_packing_with_artifacts"], (0.364237, 0))
+EXAMPLES |= dict.fromkeys(["function_minimization", "claude_code_quickstart"], (1.35, 0.2))
+EXAMPLES |= {"k_module_problem": (0, 0), "background_blur": (1.0, 0.3)}
+EXAMPLES |= {
+    MATHS + name: (score, 0)
+    for name, score in {
+        "circle_packing_rect": 0, "heilbronn_triangle": 0, "heilbronn_convex/13": 0.010423, "heilbronn_convex/14": 0.011155,
+        "hexagon_packing/11": 0.491262, "hexagon_packing/12": 0.492739, "kissing_number": 0.003373,
+        "minimizing_max_min_dist/2": 0.019791, "minimizing_max_min_dist/3": 0.017991,
+    }.items()
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_real_examples_get_openevolves_scores(name):
+    if not (root := os.environ.get("UPSLOPE_OPENEVOLVE")):
+        pytest.skip("UPSLOPE_OPENEVOLVE is not set")
+    outcome, (score, noise) = api.score(Path(root, "examples", name)), EXAMPLES[name]
+    assert outcome.score == pytest.approx(score, abs=noise + 1e-6), outcome.feedback

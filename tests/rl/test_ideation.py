@@ -1,0 +1,162 @@
+"""MetaMuse: through the command with a chat server and a real model, and its steering by itself."""
+
+import json
+import re
+import zlib
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import SMOL, as_json, chat_server, history, make_task, refusal, upslope
+from sklearn.gaussian_process import GaussianProcessRegressor, kernels
+
+from upslope import api
+from upslope.buffers.fingerprint import is_deterministic
+from upslope.rl import importing
+from upslope.rl.ideation import words
+from upslope.rl.ideation.steering import Steering
+
+TWO_SCORES = """
+def evaluate(program):
+    x = program.guess()
+    return {"score": x, "instances": [x, {"score": round(7 * x % 1, 6)}]}
+"""
+
+
+def muse(body):
+    """Every answer depends on the question alone, and the code on the design."""
+    ask = body["messages"][0]["content"]
+    number = zlib.crc32(ask.encode()) % 1000
+    if key := re.search(r'\{"(\w+)": "<', ask):
+        return f"Sure!\n```json\n{json.dumps({key[1]: f'{key[1]} {number}'})}\n```"
+    return f"```python\ndef guess():\n    return {number / 1000}\n```"
+
+
+def asked(server, text):
+    return [request for request in server.requests if text in request["messages"][0]["content"]]
+
+
+@pytest.fixture
+def ideate(tmp_path):
+    task = make_task(tmp_path / "t", verifier=TWO_SCORES)
+    Path("words.txt").write_text("ant\nbee\ncat\ndog\neel\nfox\n")
+    options = ["--task", task, "--strategy", "rsdict", "--words", "words.txt"]
+    return lambda server, *more, **how: as_json("ideate", *options, "--endpoint", server.url, *more, **how)
+
+
+def test_the_four_waypoints_with_each_word_asked_about_once(ideate):
+    with chat_server(muse) as thinker, chat_server(muse, models=["coder"]) as coder:
+        summary = ideate(thinker, "--solutions", 20, "--code-endpoint", coder.url, "--out", "run")
+    assert [len(asked(thinker, f'"{key}":')) for key in ("properties", "observation", "design")] == [6, 6, 20]
+    assert all(request["messages"][0]["content"].count("- observation") == 4 for request in asked(thinker, '"design":'))
+    assert {(request["model"], request["temperature"]) for request in coder.requests} == {("coder", 0.5)}
+    assert (summary["command"], summary["attempts"], summary["tokens"]) == ("ideate", 20, 10 * 52)
+    scores = {row[6] for row in history(Path("run"))[1:]} - {None}
+    status = as_json("status", "run")
+    assert (status["diversity"], status["diversity_no_worse_than_seed"]) == (len(scores), sum(s >= 0.1 for s in scores))
+
+
+def test_a_bad_reply_is_retried_with_its_error_and_then_named(ideate):
+    def stubborn(body):
+        ask = body["messages"][0]["content"]
+        return "```\ndef guess(:\n```" if "Implement" in ask else muse(body) if "no valid JSON" in ask else "Hm."
+
+    with chat_server(stubborn) as server:
+        assert ideate(server, "--solutions", 2, "--out", "run")["statuses"] == {"malformed": 2}
+    assert len(asked(server, "Implement")) == 6 and len(asked(server, "It is not valid Python")) == 4
+
+
+def test_an_interrupted_ideation_repeats_no_request_and_ends_the_same(ideate):
+    with chat_server(muse) as whole:
+        ideate(whole, "--solutions", 12, "--out", "whole")
+    with chat_server(lambda body: muse(body) if len(first.requests) < 25 else (400, {})) as first:
+        ideate(first, "--solutions", 12, "--out", "run", "--concurrency", 1, status=2)
+    with chat_server(muse) as second:
+        as_json("ideate", "--out", "run", "--endpoint", second.url)
+    assert history(Path("run")) == history(Path("whole")) and 24 + len(second.requests) == len(whole.requests)
+    assert "made by `ideate`" in refusal("search", "--out", "run")
+
+
+def test_its_best_and_most_different_programs_start_a_search_spread_over_the_islands(ideate, monkeypatch):
+    with chat_server(muse) as server:
+        summary = ideate(server, "--solutions", 40, "--out", "run")
+        monkeypatch.setattr(importing, "IMPORTED", 8)
+        api.search(from_run="run", endpoint=server.url, sampler="islands", islands=4, steps=0, out="next")
+    taken = [row[6] for row in history(Path("next"))[1:]]
+    ranked = sorted({row[6] for row in history(Path("run"))} - {None}, reverse=True)
+    assert taken[:4] == ranked[:4] and min(taken) < ranked[len(ranked) // 2] and taken[0] == summary["best_score"]
+    with api.open_run("next") as run:
+        islands = run.run.db.fact("samplers", dict)["t"]["islands"]
+    assert len({id for island in islands for _, id in island}) == 1 + sum(len(island) - 1 for island in islands) > 7
+    upslope("report", "run")
+    assert "from the words" in Path("run/report.html").read_text()
+
+
+def test_the_cpu_default_steers_and_finds_ten_behaviours_in_forty_solutions():
+    embedder = "sentence-transformers/all-MiniLM-L6-v2"
+    summary = api.ideate("cache", solutions=40, model=SMOL, stimuli=1, warm_up=24, embedder=embedder, out="run")
+    assert summary["diversity"] >= 10
+    with api.open_run("run") as run:
+        assert all("    # The method is to" in each.source for each in run.attempts(status="ok", origin="reply"))
+        assert run.run.db.sql.execute("SELECT count(*) FROM notes WHERE name LIKE 'embedding/%'").fetchone()[0] > 32
+
+
+@pytest.mark.parametrize(
+    "text", ["Ant\r\n\r\nbee\r\ncat\r\nant\r\n", "\ufeff# Mine\nant, bee;cat", "ant bee cat", '"ant","bee","cat"']
+)
+def test_a_word_list_is_read_as_people_save_it(text):
+    Path("w").write_text(text)
+    assert words.dictionary("w", 3) == ["ant", "bee", "cat"]
+    assert "3 different words" in refusal("ideate", "--task", "cache", "--words", "w")
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        ("import random\nx = 1  # not random", True),
+        ("time = 3\nx = time", True),
+        ("import numpy as np\nx = np.random.rand()", False),
+        ("from random import choice as pick\nx = pick([1])", False),
+        ("import time\nx = time.time()", False),
+    ],
+)
+def test_only_programs_without_chance_count_as_deterministic(source, expected):
+    assert is_deterministic(source) == expected
+
+
+def in_a_world_of_known_effects(aim, seed):
+    """Each word adds a fixed amount on each of four instances. Returns the vectors of 200 solutions after 100."""
+    random = np.random.default_rng(seed)
+    embeddings = random.normal(size=(300, 32))
+    effects = embeddings @ random.normal(size=(32, 4)) / 32**0.5
+    sets = list(random.integers(300, size=(100, 4)))
+    for _ in range(20):
+        steering = Steering(
+            embeddings[np.array(sets)].sum(1), effects[np.array(sets)].sum(1) + random.normal(size=(len(sets), 4))
+        )
+        for pair in random.integers(300, size=(10, 2, 4)):
+            target = steering.ideal() if aim == "exploit" else steering.farthest(random)
+            sets.append(pair[steering.choose(embeddings[pair].sum(1), target) if aim else 0])
+    return effects[np.array(sets[100:])].sum(1)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_steering_beats_random_choice_both_ways(seed):
+    exploiting, exploring, chance = (in_a_world_of_known_effects(aim, seed) for aim in ("exploit", "explore", None))
+    assert exploiting.mean() > chance.mean() + 0.25
+    assert (exploring**2).mean() > (chance**2).mean()
+
+
+def test_the_predictions_are_those_of_a_gaussian_process():
+    random = np.random.default_rng(0)
+    features, new = random.normal(size=(60, 20)), random.normal(size=(5, 20))
+    steering = Steering(features, features[:, :2] + random.normal(size=(60, 2)))
+    for axis, noise in enumerate(steering.models.alpha_):
+        kernel = kernels.DotProduct(1e3) + kernels.WhiteKernel(noise)
+        process = GaussianProcessRegressor(kernel, optimizer=None).fit(features, steering.seen[:, axis])
+        assert steering.predict(new)[:, axis] == pytest.approx(process.predict(new), abs=1e-4)
+
+
+def test_the_farthest_point_is_the_empty_corner():
+    corners = np.array([[a, b, c] for a in (0, 1) for b in (0, 1) for c in (0, 1) if (a, b, c) != (1, 0, 1)], float)
+    assert Steering(corners, corners).farthest(np.random.default_rng(0)).tolist() == [1, 0, 1]

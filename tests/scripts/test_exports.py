@@ -1,0 +1,167 @@
+"""Each export, given to its real consumer in a Python that cannot import Upslope. Also tracking, and the API."""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import ROOT, as_json, chat_server, history, make_task, refusal, upslope
+
+from upslope import api
+from upslope.envs.task import load_tasks
+
+
+def elsewhere(code):
+    """What the code prints last, as JSON. Without `site`, the editable install is not on the path."""
+    start = f"import sys; sys.path += [{sysconfig.get_path('purelib')!r}, 'out']\n"
+    start += "import importlib.util, json; assert not importlib.util.find_spec('upslope')\n"
+    done = subprocess.run([sys.executable, "-I", "-S", "-c", start + code], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def exported(task, formula, **settings):
+    """The result of a run in which the model gives the priority this formula."""
+    block = load_tasks([task])[0].seed.split("START\n")[1].split("value =")[0] + f"return {formula}\n"
+    with chat_server(lambda body: f"```\n{block}```") as server:
+        api.search(task, endpoint=server.url, edit="rewrite", steps=1, parents=1, samples=1, out="run", **settings)
+    result = api.export("run", "out")["tasks"][task]
+    assert result["step"] == 1
+    return result
+
+
+def test_the_top_programs_are_rescored_and_the_result_says_how_to_reproduce_them(guess, server):
+    api.search(guess, endpoint=server.url, steps=2, out="run")
+    upslope("export", "run", "--out", "out", "--top", 3)
+    results = [
+        json.loads(Path(name, "result.json").read_text()) for name in ("out", "out/runners-up/2", "out/runners-up/3")
+    ]
+    assert [each["rescored"] for each in results] == sorted({row[6] or 0 for row in history(Path("run"))})[:-4:-1]
+    assert (
+        as_json(*shlex.split(results[2]["reproduce"]["score"])[1:], cwd="out/runners-up/3")["score"]
+        == results[2]["score"]
+    )
+    upslope(*shlex.split(results[0]["reproduce"]["run"])[1:])
+    assert history(Path("again")) == history(Path("run"))
+    (guess / "evaluate.py").write_text("def evaluate(program): return 0")
+    assert "Not rescored" in upslope("export", "run", "--out", "later").stdout
+
+
+def test_a_program_that_no_longer_scores_is_not_exported(tmp_path, server):
+    flag = tmp_path / "flag"
+    verifier = f"import os\ndef evaluate(program):\n    assert not os.path.exists('{flag}'), 'gone'\n    return program.guess()"
+    api.search(make_task(tmp_path / "t", verifier=verifier), endpoint=server.url, steps=1, out="run")
+    flag.touch()
+    assert "now gets `invalid`" in refusal("export", "run", "--out", "out") and not Path("out").exists()
+
+
+def test_a_contraction_order_gives_the_right_tensor_and_the_reported_flops():
+    from cotengra.utils import lattice_equation, rand_equation
+
+    made = [lattice_equation([2, 6], cyclic=[False, True], d_max=5, seed=1), rand_equation(9, 3, 2, 2, seed=2)]
+    networks = [{"inputs": inputs, "output": output, "size_dict": sizes} for inputs, output, _, sizes in made]
+    Path("networks.json").write_text(json.dumps(networks))
+    exported("contraction", "size - 0.9 * large + 0.1 * place", param={"networks": 4})
+    reported = as_json("score", "contraction", "out/program.py", "--data", "networks.json")["instances"]
+    measured = elsewhere("""
+import cotengra, numpy, opt_einsum
+from optimiser import Evolved
+flops = []
+for network in json.load(open("networks.json")):
+    inputs, output, sizes = network.values()
+    arrays = [numpy.random.rand(*(sizes[label] for label in labels)) for labels in inputs]
+    equation = ",".join(map("".join, inputs)) + "->" + "".join(output)
+    tree = cotengra.array_contract_tree(inputs, output, sizes, optimize=Evolved(), canonicalize=False)
+    wanted = opt_einsum.contract(equation, *arrays, optimize="greedy")
+    assert numpy.allclose(tree.contract(arrays), wanted)
+    assert numpy.allclose(opt_einsum.contract(equation, *arrays, optimize=Evolved()), wanted)
+    path, _ = opt_einsum.contract_path(equation, *arrays, optimize=Evolved())
+    flops.append([tree.total_flops(), cotengra.ContractionTree.from_path(inputs, output, sizes, path=path).total_flops()])
+print(json.dumps(flops))""")
+    assert measured == [[each["flops"]] * 2 for each in reported]
+
+
+@pytest.mark.parametrize("sized", [False, True])
+def test_a_cache_policy_misses_as_often_as_reported(sized):
+    keys = np.random.default_rng(0).zipf(1.2, 3000) % 500
+    Path("trace.csv").write_text("key,size\n" + "".join(f"{key},{1 + key % 7 * sized}\n" for key in keys))
+    exported("cache", "now + 40 * min(hits, 3) - gap / 2", param={"traces": 2})
+    options = ["--param", "capacity=60", f"sizes={sized}", "--data", "trace.csv"]
+    (reported,) = as_json("score", "cache", "out/program.py", *options)["instances"]
+    measured = elsewhere("""
+import cachetools, libcachesim
+from mapping import EvolvedCache
+from plugin import evolved_cache
+requests = [tuple(map(int, line.split(","))) for line in open("trace.csv").readlines()[1:]]
+calls, cache, plugin = [], EvolvedCache(60, getsizeof=len), evolved_cache(60, hashpower=10)
+@cachetools.cached(cache)
+def fetch(key, size):
+    calls.append(key)
+    return "x" * size
+assert all(len(fetch(*request)) == request[1] for request in requests) and cache.currsize <= 60
+cache.clear()
+assert cache.currsize == len(cache) == 0
+hits = [plugin.get(libcachesim.Request(obj_id=key, obj_size=size)) for key, size in requests]
+print(json.dumps([len(calls), hits.count(False)]))""")
+    assert measured == [reported["misses"]] * 2 and reported["misses"] not in reported["baselines"].values()
+
+
+def test_the_adapter_the_merged_model_and_the_attempts(guess, tiny):
+    api.train(guess, model=tiny, steps=2, learning_rate=0.01, out="run", report_to="tensorboard")
+    upslope("export", "run", "--out", "out", "--as", "adapter", "merged", "dataset")
+    apart, moved, rows, tags = elsewhere(f"""
+import datasets, huggingface_hub, peft, torch, transformers
+ids, load = transformers.AutoTokenizer.from_pretrained("out/merged")("x = 0.", return_tensors="pt"), transformers.AutoModelForCausalLM.from_pretrained
+base, merged, adapted = (model(**ids).logits for model in (load({str(tiny)!r}), load("out/merged"), peft.AutoPeftModelForCausalLM.from_pretrained("out/adapter")))
+rows = datasets.load_dataset("out/dataset", split="train", cache_dir="cache").to_list()
+tags = huggingface_hub.ModelCard.load("out/adapter/README.md").data.tags
+print(json.dumps([(merged - adapted).abs().max().item(), (merged - base).abs().max().item(), rows, tags]))""")
+    assert apart < 1e-3 < 0.1 < moved and "upslope" in tags and not Path("out/program.py").exists()
+    names = ["id", "parent", "twin", "reply", "source", "status", "score", "reward", "advantage"]
+    assert [tuple(row[name] for name in names) for row in rows] == history(Path("run"))
+    assert all(row["prompt"].startswith("Guess.") for row in rows if row["origin"] == "reply")
+    assert [step for step, _ in scalars("train/entropy")] == [1, 2]
+
+
+def test_an_export_never_replaces_the_users_own_folder(guess, server):
+    api.search(guess, endpoint=server.url, steps=1, out="run")
+    assert "has no adapter" in refusal("export", "run", "--out", "out", "--as", "program", "merged")
+    assert (
+        "Did you mean 'dataset'" in refusal("export", "run", "--out", "out", "--as", "datset")
+        and not Path("out").exists()
+    )
+    Path("mine/dataset").mkdir(parents=True)
+    assert "not from an earlier export" in refusal("export", "run", "--out", "mine", "--as", "dataset")
+    for _ in range(2):
+        upslope("export", "run", "--out", "out", "--as", "dataset")
+        Path("out/dataset/notes.txt").open("a").write("x")
+    assert Path("out/dataset/notes.txt").read_text() == "xx"
+
+
+def scalars(tag):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    return [(event.step, event.value) for event in EventAccumulator("run/tensorboard").Reload().Scalars(tag)]
+
+
+def test_a_search_reports_to_tensorboard_and_wandb_only_when_asked(guess, server):
+    command = ["search", "--task", guess, "--endpoint", server.url, "--out", "run"]
+    upslope(*command, "--steps", 1)
+    assert {path.name for path in Path("run").iterdir()} == {"best", "config.yaml", "run.db"}
+    offline = os.environ | {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
+    summary = as_json(*command, "--steps", 3, "--report-to", "tensorboard", "wandb", env=offline)
+    assert scalars("train/best_score/guess")[1:] == [(3, pytest.approx(summary["best_score"]))]
+    assert b"best_score/guess" in next(Path("run/wandb").glob("offline-*/*.wandb")).read_bytes()
+
+
+def test_the_manuals_python_example_runs(tiny):
+    example = (ROOT / "docs/python.md").read_text().split("```python\n")[1].split("```")[0]
+    exec(example.replace("steps=10", f"steps=2, model={str(tiny)!r}"), space := {})
+    assert space["outcome"].score == space["summary"]["best_score"] == space["best"].score
+    with pytest.raises(api.UserError, match="Did you mean 'steps'"):
+        api.search("cache", stpes=1)
