@@ -81,6 +81,9 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename={"f
     tune_rounds: Annotated[int, Meta(ge=0, le=900), about("programs tuned in a step, with 24 trials each")] = 2
     fit_trials: Annotated[Trials, about("tuning trials in a step for the numbers that its edits bring in")] = 0
     polish_trials: Annotated[Trials, about("tuning trials in a step that move the best solution's own numbers")] = 0
+    polish_after: Annotated[
+        int, Meta(ge=0), about("steps before polishing begins; until then its trials fit edits")
+    ] = 32
     prune_trials: Annotated[Trials, about("tuning trials in a step that delete a term or a statement")] = 0
 
     # Learning

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from upslope.buffers.fingerprint import fingerprint
-from upslope.buffers.records import Attempt, Key, Prompt, Rollout, Seconds
+from upslope.buffers.records import MAX_WIDTH, Attempt, Key, Prompt, Rollout, Seconds
 from upslope.envs.outcome import Status
 from upslope.rl import rewards, tuning, warm
 from upslope.rl.edits.plan import NoEdit
@@ -23,6 +23,7 @@ class Search:
         self.run, self.db, self.config = run, run.db, run.config
         self.scorer, self.population = scorer, Population(run)
         self.groups = Groups(self.population, scorer)
+        self.polished = [task for task in run.tasks if task.spec.resume and not task.noisy]
         if self.db.last_step() < 0:  # The starting programs are step 0, and are scored and closed like any other.
             seconds = Seconds()
             with timed(seconds, "score"):
@@ -76,7 +77,8 @@ class Search:
             return {}
         valid = [(child, self.db.attempt(child.parent or 0)) for child in replies if child.fitness is not None]
         trials = tuning.Trials(self.scorer, Key(step, config.parents))
-        return tuning.fit(trials, valid, config.fit_trials)
+        waiting = config.polish_trials if self.polished and step <= config.polish_after else 0
+        return tuning.fit(trials, valid, min(config.fit_trials + waiting, MAX_WIDTH))
 
     def tune(self, step: int, children: Sequence[Attempt]) -> tuple[list[Attempt], list[Attempt]]:
         """Optimise, in turn, the step's best new program and an established one. Then prune an established one."""
@@ -101,8 +103,9 @@ class Search:
 
     def polish(self, step: int) -> None:
         """Tune the best solution's own numbers. The result is on record, but is no parent."""
-        config, tasks = self.config, [task for task in self.run.tasks if task.spec.resume and not task.noisy]
-        if tasks and config.tune:
+        config, tasks = self.config, self.polished
+        # Begun at once, it would outrun the model's formulas before they had found a better place to start from.
+        if tasks and config.tune and step > config.polish_after:
             trials, task = (
                 tuning.Trials(self.scorer, Key(step, config.parents + config.tune_rounds + 2)),
                 tasks[step % len(tasks)],

@@ -6,6 +6,7 @@ import re
 import signal
 import threading
 import time
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import as_completed
 from pathlib import Path
@@ -57,6 +58,7 @@ def run_all(jobs: Sequence[Job], folder: Path, at_once: int | None) -> Iterator[
         return
     import loky
 
+    warnings.filterwarnings("ignore", "A worker was restarted")  # loky takes a loaded model for a leak.
     cores = max(1, usable_cores() // count)
     pool = loky.ProcessPoolExecutor(
         count, initializer=_follow, initargs=[os.getpid()], env={"OMP_NUM_THREADS": str(cores)}

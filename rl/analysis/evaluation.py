@@ -15,7 +15,7 @@ from upslope.rl.run import Run, exists
 STEPS, SEEDS, K = 10, 5, 5
 # An adapter has learnt one way of being asked, so by default it is asked in that way.
 INHERITED = """parents samples edit details reply_tokens temperature sampler mean_rank warm_start repair restart_after
-tune tune_rounds fit_trials polish_trials prune_trials"""
+tune tune_rounds fit_trials polish_trials polish_after prune_trials"""
 
 
 def evaluate(

@@ -26,12 +26,12 @@ def plan(parent: str, random: Random) -> Plan:
     return random.choices(list(cuts), list(cuts.values()))[0](parent, site, random)
 
 
-def commented(parent: str, site: Site, comment: str) -> Plan:
-    """For ideation: `x = |`, under a comment."""
+def commented(parent: str, site: Site, comment: str, random: Random) -> Plan:
+    """For ideation: a new formula under a comment. Given only `x = |`, a very small model writes no formula."""
     at = parent.rfind("\n", 0, site.start) + 1
-    return _finishing(
-        parent, site, f"{parent[:at]}{_indent(parent, site)}# {comment}\n{parent[at : site.start].rstrip(' ')}"
-    )
+    start = f"{random.choice(site.names or ['0'])} {random.choice('+-')} {random.choice([0.5, 2, 10, 50])} *"
+    head = f"{parent[:at]}{_indent(parent, site)}# {comment}\n{parent[at : site.start]}{start}"
+    return _finishing(parent, site, head)
 
 
 # The cuts. `|` is where the model takes over.

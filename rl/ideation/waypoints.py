@@ -8,6 +8,7 @@ import builtins
 import json
 import re
 import symtable
+import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
 from random import Random
@@ -61,7 +62,9 @@ def design(task: Task, observations: Sequence[str], small: bool) -> Question:
 def code(task: Task, idea: str, small: bool, random: Random) -> Question:
     if small:
         plan = _expression(task.seed, idea, random)
-        prompt = Prompt(f"{_problem(task)}\n\nWrite it with this idea: {idea}", f"```python\n{plan.lead}")
+        # The function alone, so that the names in sight are the ones that it has.
+        function = (plan.lead or "")[(plan.lead or "").rfind("\ndef ") + 1 :]
+        prompt = Prompt(f"{_problem(task)}\n\nWrite a formula that follows its comment.", f"```python\n{function}")
         return Question(prompt, partial(_program, task, plan, small), plan.stop)
     plan = rewrite.plan(task.seed, random)
     shown = f"This program shows the interface:\n```{task.spec.language}\n{task.seed}```\n\n" if task.seed else ""
@@ -111,13 +114,14 @@ def _json(ask: str, key: str, wanted: str) -> Question:
 def _expression(seed: str, idea: str, random: Random) -> Plan:
     formulas = [site for site in sites(seed) if not site.nested]
     site = random.choice([site for site in formulas if site.weight == max(each.weight for each in formulas)])
-    return line.commented(seed, site, "".join(filter(str.isprintable, idea)).replace("EVOLVE-BLOCK", ""))
+    return line.commented(seed, site, "".join(filter(str.isprintable, idea)).replace("EVOLVE-BLOCK", ""), random)
 
 
 def _program(task: Task, plan: Plan, small: bool, reply: str, truncated: bool) -> str:
     source = plan.child(reply, truncated)
     try:
-        compiled = compile(blocks.parse(source), "program.py", "exec") if task.is_python else None
+        with warnings.catch_warnings(action="ignore"):
+            compiled = compile(source, "program.py", "exec") if task.is_python else None
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         raise NoEdit(f"It is not valid Python: {getattr(error, 'msg', error)}.") from None
     if small and compiled and (unknown := sorted(_undefined(source) - _undefined(task.seed))):

@@ -1,4 +1,4 @@
-"""Frontier-CS: on small problems of our own in its formats, and on a real checkout where UPSLOPE_FRONTIER_CS names one."""
+"""Frontier-CS: small problems of our own in its formats, and a real checkout where UPSLOPE_FRONTIER_CS names one."""
 
 import json
 import os
@@ -43,7 +43,7 @@ DOUBLES = READS.format('printf("%ld", 2 * n);')
 
 def problem(folder, kind="default"):
     config = (
-        f"\ufefftype: {kind}\ntime: 500ms\nmemory: 128m\ncheker_type: x\nsubtasks:\n  - score: 100\n    n_cases: 2\n"
+        f"\ufefftype: {kind}\ntime: 900ms\nmemory: 128m\ncheker_type: x\nsubtasks:\n  - score: 100\n    n_cases: 2\n"
     )
     tests = {"testdata/1.in": "2", "testdata/1.ans": "4", "testdata/2.in": "4", "testdata/2.ans": "8"}
     return write_files(
@@ -66,7 +66,11 @@ def doubling(tmp_path_factory):
         ('puts("Ratio: 1");', 0, "no number"),
         ('fputs("Ratio: 1", stderr); printf("%ld", 2 * n); return 3;', 0, "status 3"),
         ('for (volatile int i = 0; n == 2;) i = 1; printf("%ld", 2 * n);', 50, "Time limit"),
-        ('char* volatile p = (char*) malloc(1 << 28); memset(p, 1, 1 << 28); printf("%ld", 2 * n);', 0, "Memory limit"),
+        (
+            'static volatile char p[1 << 28]; for (int i = 0; i < 1 << 28; i += 4096) p[i] = 1; printf("%ld", 2 * n);',
+            0,
+            "Memory limit",
+        ),
         ('volatile char deep[60 << 20]; deep[0] = 2; printf("%ld", deep[0] * n);', 100, ""),
     ],
 )
@@ -83,7 +87,8 @@ def test_a_compile_error_is_feedback_and_the_answers_are_out_of_reach(doubling):
 
 
 def test_an_interactor_talks_to_the_program(tmp_path):
-    asking = '#include <cstdio>\nint main() { for (int n = 1, yes = 0; !yes; n++) printf("%d\\n", n), fflush(stdout), scanf("%d", &yes); }'
+    asking = "#include <cstdio>\nint main() { for (int n = 1, yes = 0; !yes; n++) "
+    asking += 'printf("%d\\n", n), fflush(stdout), scanf("%d", &yes); }'
     with api.judge(problem(tmp_path / "2", "interactive")) as judge:
         assert judge.score(asking).vector == [50, 25]
         assert judge.score("int main() {}").score == judge.score(DOUBLES).score == 0

@@ -1,4 +1,4 @@
-"""OpenEvolve's and ShinkaEvolve's folders: our own in their formats, and real ones where UPSLOPE_OPENEVOLVE names a checkout."""
+"""Folders in OpenEvolve's and ShinkaEvolve's formats, and real ones where UPSLOPE_OPENEVOLVE names a checkout."""
 
 import json
 import os
@@ -162,7 +162,8 @@ EXAMPLES |= {"k_module_problem": (0, 0), "background_blur": (1.0, 0.3)}
 EXAMPLES |= {
     MATHS + name: (score, 0)
     for name, score in {
-        "circle_packing_rect": 0, "heilbronn_triangle": 0, "heilbronn_convex/13": 0.010423, "heilbronn_convex/14": 0.011155,
+        "circle_packing_rect": 0, "heilbronn_triangle": 0,
+        "heilbronn_convex/13": 0.010423, "heilbronn_convex/14": 0.011155,
         "hexagon_packing/11": 0.491262, "hexagon_packing/12": 0.492739, "kissing_number": 0.003373,
         "minimizing_max_min_dist/2": 0.019791, "minimizing_max_min_dist/3": 0.017991,
     }.items()

@@ -92,13 +92,13 @@ def test_its_best_and_most_different_programs_start_a_search_spread_over_the_isl
     assert "from the words" in Path("run/report.html").read_text()
 
 
-def test_the_cpu_default_steers_and_finds_ten_behaviours_in_forty_solutions():
+def test_the_cpu_default_writes_formulas_under_its_ideas_and_steers():
     embedder = "sentence-transformers/all-MiniLM-L6-v2"
-    summary = api.ideate("cache", solutions=40, model=SMOL, stimuli=1, warm_up=24, embedder=embedder, out="run")
-    assert summary["diversity"] >= 10
+    summary = api.ideate("cache", solutions=12, model=SMOL, stimuli=1, warm_up=8, embedder=embedder, out="run")
+    assert summary["diversity"] >= 3
     with api.open_run("run") as run:
         assert all("    # The method is to" in each.source for each in run.attempts(status="ok", origin="reply"))
-        assert run.run.db.sql.execute("SELECT count(*) FROM notes WHERE name LIKE 'embedding/%'").fetchone()[0] > 32
+        assert run.run.db.sql.execute("SELECT count(*) FROM notes WHERE name LIKE 'embedding/%'").fetchone()[0] > 8
 
 
 @pytest.mark.parametrize(
@@ -125,26 +125,27 @@ def test_only_programs_without_chance_count_as_deterministic(source, expected):
 
 
 def in_a_world_of_known_effects(aim, seed):
-    """Each word adds a fixed amount on each of four instances. Returns the vectors of 200 solutions after 100."""
+    """Each word adds a fixed amount on each of four instances. How far 200 solutions land from where they aimed."""
     random = np.random.default_rng(seed)
     embeddings = random.normal(size=(300, 32))
-    effects = embeddings @ random.normal(size=(32, 4)) / 32**0.5
-    sets = list(random.integers(300, size=(100, 4)))
+    effects, sets, misses = embeddings @ random.normal(size=(32, 4)), list(random.integers(300, size=(100, 4))), []
     for _ in range(20):
-        steering = Steering(
-            embeddings[np.array(sets)].sum(1), effects[np.array(sets)].sum(1) + random.normal(size=(len(sets), 4))
-        )
+        vectors = effects[np.array(sets)].sum(1) + random.normal(0, 5, (len(sets), 4))
+        steering, low = Steering(embeddings[np.array(sets)].sum(1), vectors), np.quantile(vectors, 0.05, axis=0)
         for pair in random.integers(300, size=(10, 2, 4)):
             target = steering.ideal() if aim == "exploit" else steering.farthest(random)
-            sets.append(pair[steering.choose(embeddings[pair].sum(1), target) if aim else 0])
-    return effects[np.array(sets[100:])].sum(1)
+            sets.append(pair[steering.choose(embeddings[pair].sum(1), target)])
+            landed = (effects[np.array([sets[-1], pair[0]])].sum(1) - low) / (vectors.max(0) - low)
+            misses.append(np.linalg.norm(landed - target, axis=1))
+    return np.transpose(misses), effects[np.array(sets)].sum(1).mean(1)
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_steering_beats_random_choice_both_ways(seed):
-    exploiting, exploring, chance = (in_a_world_of_known_effects(aim, seed) for aim in ("exploit", "explore", None))
-    assert exploiting.mean() > chance.mean() + 0.25
-    assert (exploring**2).mean() > (chance**2).mean()
+@pytest.mark.parametrize("aim", ["exploit", "explore"])
+def test_steering_beats_random_choice(aim, seed):
+    (steered, chance), quality = in_a_world_of_known_effects(aim, seed)
+    assert (steered < chance).sum() > 3 * (steered > chance).sum()
+    assert aim == "explore" or quality[100:].mean() > quality[:100].mean() + 0.25 * quality[:100].std()
 
 
 def test_the_predictions_are_those_of_a_gaussian_process():

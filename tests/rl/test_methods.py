@@ -16,7 +16,7 @@ from upslope.rl import constants, pruning, warm
 
 FORMULA = "def guess():\n    a = 2.0\n    x = 0.5 * a\n    return x\n"
 TOWARDS = "def evaluate(program):\n    x = program.guess()\n    return {'score': -abs(x - 1.37), 'solution': x}"
-NO_MODEL = {"generator": "random", "workers": 1}
+NO_MODEL = {"generator": "random", "workers": 1, "polish_after": 2}
 
 
 def records(**wanted):
@@ -41,7 +41,15 @@ def test_the_evaluations_of_a_step_stay_within_four_for_each_reply():
 
 
 def test_polishing_moves_the_solution_itself_and_its_programs_rescore():
-    only = {"fit_trials": 0, "tune_rounds": 0, "prune_trials": 0, "polish_trials": 60, "parents": 1, "samples": 1}
+    only = {
+        "fit_trials": 0,
+        "tune_rounds": 0,
+        "prune_trials": 0,
+        "polish_trials": 60,
+        "polish_after": 0,
+        "parents": 1,
+        "samples": 1,
+    }
     best = api.search("circle-packing", steps=2, out="run", **NO_MODEL | only)["best_score"]
     assert best > 1.1 and "START = [[" in (source := Path("run/best/program.py").read_text())
     assert api.score("circle-packing", source).score == best
@@ -153,6 +161,6 @@ def test_a_search_in_parts_is_the_same_search(more):
 
 
 def test_the_constants_baseline_changes_nothing_but_numbers():
-    api.search("autocorr-3", steps=2, edit="constant", polish_trials=0, prune_trials=0, out="run", **NO_MODEL)
+    api.search("autocorr-3", steps=2, edit="constant", prune_trials=0, out="run", **NO_MODEL)
     shapes = {re.sub(r"[-+\d.e ()]", "", each.source) for each in records()}
     assert len(shapes) == 1 and len({each.score for each in records()}) > 20

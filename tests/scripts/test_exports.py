@@ -54,7 +54,7 @@ def test_the_top_programs_are_rescored_and_the_result_says_how_to_reproduce_them
 
 def test_a_program_that_no_longer_scores_is_not_exported(tmp_path, server):
     flag = tmp_path / "flag"
-    verifier = f"import os\ndef evaluate(program):\n    assert not os.path.exists('{flag}'), 'gone'\n    return program.guess()"
+    verifier = f"import os\ndef evaluate(program): return None if os.path.exists('{flag}') else program.guess()"
     api.search(make_task(tmp_path / "t", verifier=verifier), endpoint=server.url, steps=1, out="run")
     flag.touch()
     assert "now gets `invalid`" in refusal("export", "run", "--out", "out") and not Path("out").exists()
@@ -81,7 +81,8 @@ for network in json.load(open("networks.json")):
     assert numpy.allclose(tree.contract(arrays), wanted)
     assert numpy.allclose(opt_einsum.contract(equation, *arrays, optimize=Evolved()), wanted)
     path, _ = opt_einsum.contract_path(equation, *arrays, optimize=Evolved())
-    flops.append([tree.total_flops(), cotengra.ContractionTree.from_path(inputs, output, sizes, path=path).total_flops()])
+    other = cotengra.ContractionTree.from_path(inputs, output, sizes, path=path)
+    flops.append([tree.total_flops(), other.total_flops()])
 print(json.dumps(flops))""")
     assert measured == [[each["flops"]] * 2 for each in reported]
 
@@ -116,8 +117,10 @@ def test_the_adapter_the_merged_model_and_the_attempts(guess, tiny):
     upslope("export", "run", "--out", "out", "--as", "adapter", "merged", "dataset")
     apart, moved, rows, tags = elsewhere(f"""
 import datasets, huggingface_hub, peft, torch, transformers
-ids, load = transformers.AutoTokenizer.from_pretrained("out/merged")("x = 0.", return_tensors="pt"), transformers.AutoModelForCausalLM.from_pretrained
-base, merged, adapted = (model(**ids).logits for model in (load({str(tiny)!r}), load("out/merged"), peft.AutoPeftModelForCausalLM.from_pretrained("out/adapter")))
+ids = transformers.AutoTokenizer.from_pretrained("out/merged")("x = 0.", return_tensors="pt")
+models = [transformers.AutoModelForCausalLM.from_pretrained(name) for name in ({str(tiny)!r}, "out/merged")]
+models.append(peft.AutoPeftModelForCausalLM.from_pretrained("out/adapter"))
+base, merged, adapted = (model(**ids).logits for model in models)
 rows = datasets.load_dataset("out/dataset", split="train", cache_dir="cache").to_list()
 tags = huggingface_hub.ModelCard.load("out/adapter/README.md").data.tags
 print(json.dumps([(merged - adapted).abs().max().item(), (merged - base).abs().max().item(), rows, tags]))""")
@@ -137,10 +140,10 @@ def test_an_export_never_replaces_the_users_own_folder(guess, server):
     )
     Path("mine/dataset").mkdir(parents=True)
     assert "not from an earlier export" in refusal("export", "run", "--out", "mine", "--as", "dataset")
-    for _ in range(2):
+    for n in range(2):
         upslope("export", "run", "--out", "out", "--as", "dataset")
-        Path("out/dataset/notes.txt").open("a").write("x")
-    assert Path("out/dataset/notes.txt").read_text() == "xx"
+        Path(f"out/dataset/notes-{n}.txt").touch()
+    assert len(list(Path("out/dataset").glob("notes-*"))) == 2
 
 
 def scalars(tag):

@@ -93,9 +93,8 @@ def _failure(error: BaseException) -> dict[str, Any]:
     own = [frame for frame in frames if frame.filename == state["program"]]
     if isinstance(error, ModuleNotFoundError) and not own and error.name != Path(state["program"]).stem:
         return {"lacks": error.name}
-    return {
-        "error": "".join([*traceback.format_list(own[-3:]), *traceback.format_exception_only(error)]).strip()[-2000:]
-    }
+    lines = [*traceback.format_list(own[-3:]), *traceback.format_exception_only(error)]
+    return _plain({"error": "".join(lines).strip()[-2000:]})
 
 
 def _plain(report: dict[str, Any]) -> dict[str, Any]:
