@@ -17,7 +17,7 @@ test: install
 	$(BIN)/pytest $(ARGS)
 
 test-vllm: install-vllm
-	.venv-vllm/bin/pytest -m vllm $(ARGS)
+	.venv-vllm/bin/pytest -m vllm $(shell grep -rl --include='*.py' mark.vllm tests) $(ARGS)
 
 test-gpu: install
 	$(BIN)/pytest -m gpu --capture=no --durations=0 $(ARGS)

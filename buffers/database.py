@@ -197,11 +197,13 @@ class Database:
         return array("d", row[0] or b"").tolist() if row else []
 
     def distinct(self, task: str, count: int) -> list[int]:
-        """The oldest program of each of the best behaviours, the best first."""
+        """The best program, then the oldest of each of the best behaviours. Polished solutions are all much alike."""
         query = """SELECT min(id) FROM behaviours JOIN attempts USING (id)
-                   WHERE attempts.task = ? AND attempts.fitness IS NOT NULL GROUP BY digest
-                   ORDER BY attempts.fitness DESC, 1 LIMIT ?"""
-        return [id for (id,) in self.sql.execute(query, (task, count))]
+                   WHERE attempts.task = ?1 AND attempts.fitness IS NOT NULL
+                   AND (origin != 'tuned' OR source NOT GLOB 'START = *' OR id = ?3)
+                   GROUP BY digest ORDER BY attempts.fitness DESC, 1 LIMIT ?2"""
+        best = self.best(task)
+        return [id for (id,) in self.sql.execute(query, (task, count, best and best.id))]
 
     def diversity(self, task: str, least_fitness: float = -1e308) -> int:
         """The number of distinct vectors among the deterministic programs of the model's replies."""

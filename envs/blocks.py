@@ -43,6 +43,14 @@ def parse(source: str) -> ast.Module:
         return ast.parse(source)
 
 
+def syntax_fault(source: str) -> str | None:
+    try:
+        parse(source)
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        return f"{type(error).__name__}: {getattr(error, 'msg', error)} (line {getattr(error, 'lineno', '?')})"
+    return None
+
+
 def editable_spans(source: str) -> list[range]:
     """The character offsets of each block."""
     spans, start = [], 0

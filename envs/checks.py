@@ -68,9 +68,10 @@ def check(task: Task, sandbox: Mode) -> tuple[list[Finding], Outcome]:
     """The findings, and the seed's outcome once its worker is warm."""
     with Judge(task, sandbox, workers=1) as judge, Judge(task, sandbox, workers=1) as other:
         if not task.seed:
-            told = _told(first := judge.score(adapters.probe(task)))
-            judged = first.status == Status.OK or not task.is_protected  # An evaluator may refuse such a program.
-            return [Finding("judges a program that does nothing", judged, told.splitlines()[0])], first
+            first = judge.score(adapters.probe(task))
+            return [
+                Finding("judges an empty program", not adapters.trouble(task, first), _told(first).splitlines()[0])
+            ], first
         first = judge.score(task.seed)
         seeds = [first, *map(judge.score, task.more_seeds)]
         findings = [

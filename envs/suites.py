@@ -1,5 +1,6 @@
 """From the names that a user gives to task folders. A folder of problems is a suite, and stands for all of them."""
 
+import os
 import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
@@ -48,7 +49,7 @@ def expand(names: Sequence[str], params: Mapping[str, Any] = {}, data: Sequence[
 
 def _search(folder: Path, depth: int, allowance: Iterator[int]) -> Iterator[Path]:
     for child in folder.iterdir() if depth else []:
-        if child.is_dir() and not child.name.startswith((".", "_")):
+        if child.is_dir() and os.access(child, os.R_OK | os.X_OK) and not child.name.startswith((".", "_")):
             if next(allowance, None) is None:
                 raise UserError(f"A suite may hold {MAX_FOLDERS:,} folders. Name a folder that is nearer its problems.")
             yield from [child] if is_task(child) else _search(child, depth - 1, allowance)

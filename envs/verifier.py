@@ -22,7 +22,7 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from upslope.envs import adapters, files
+from upslope.envs import adapters, blocks, files
 from upslope.envs.errors import MachineError, UserError, suggest
 from upslope.envs.instances import Instances
 from upslope.envs.outcome import Outcome, Split, Status
@@ -51,6 +51,8 @@ class Verifier:
 
     def score(self, source: str, split: Split, seeds: Sequence[int]) -> Outcome:
         """Run a program under `evaluate`, once for each seed. It must succeed every time."""
+        if self.task.adapter and self.task.is_python and (fault := blocks.syntax_fault(source)):
+            return Outcome(Status.ERROR, feedback=fault)  # Such an evaluator might catch that, and give it a score.
         instances = self.instances.of(split)
         limits, start, outcomes = self._limits(instances), time.monotonic(), list[Outcome]()
         for seed in seeds:

@@ -11,7 +11,7 @@ from upslope.envs.task import load_tasks
 from upslope.rl import continuing, defaults, launch, sizing, starting
 from upslope.rl.config import Config, Settings, as_config, as_settings
 from upslope.rl.run import Run, exists
-from upslope.rl.tuning import trials_per_step
+from upslope.rl.tuner import trials_per_step
 
 
 def plan(given: Settings, learns: bool) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from random import Random
 
 from upslope.buffers.records import Attempt, Key, Prompt
 from upslope.envs.outcome import Status
+from upslope.envs.task import Task
 from upslope.rl import prompts, warm
 from upslope.rl.edits import FORMATS
 from upslope.rl.edits.plan import NoEdit, Plan
@@ -38,10 +39,13 @@ class Groups:
         self.population, self.scorer = population, scorer
 
     def draw(self, key: Key, size: Callable[[Prompt], int]) -> Group:
-        config, failed = self.config, self._to_repair(key)
+        config, task = (
+            self.config,
+            self.run.tasks[((key.step - 1) * self.config.parents + key.group) % len(self.run.tasks)],
+        )
+        failed = self._to_repair(key, task)
         # A repair asks again for the very edit that failed, so it takes that group's random numbers.
         asked = Key.of(failed.id)._replace(sample=0) if failed else key
-        task = self.run.tasks[((asked.step - 1) * config.parents + asked.group) % len(self.run.tasks)]
         drawn = self.population.draw(task.id, self.run.random("parent", key), key.group // len(self.run.tasks))
         parent, random = self.db.attempt(failed.parent or 0) if failed else drawn, self.run.random("edit", asked)
         try:
@@ -58,13 +62,14 @@ class Groups:
     def _plan(self, parent: Attempt, random: Random) -> Plan:
         return FORMATS[self.config.edit if parent.source else "rewrite"](warm.detach(parent.source or "")[1], random)
 
-    def _to_repair(self, key: Key) -> Attempt | None:
+    def _to_repair(self, key: Key, task: Task) -> Attempt | None:
         """The first groups of a step go to children that failed in the last closed one, repairs aside."""
         config, step = self.config, key.step - 1 - self.config.ahead
         places = -(-config.parents // REPAIRS) if config.repair else 0
         if key.group >= places or step < 1:
             return None
         children = [child for group in range(places, config.parents) for child in self.db.step(step, group)]
-        failed = [child for child in children if child.status in REPAIRABLE]
+        failed = [child for child in children if child.status in REPAIRABLE and child.task == task.id]
+        failed = [child for child in failed if self.db.attempt(child.parent or 0).fitness is not None]
         self.run.random("repair", Key(key.step)).shuffle(failed)
         return failed[key.group] if key.group < len(failed) else None

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from upslope.envs import blocks
 from upslope.envs.task import MAX_PROGRAM_CHARS, Task
 from upslope.rl.run import Run, exists
 
@@ -18,11 +19,18 @@ def foreign_programs(folder: Path) -> list[str] | None:
 def programs(folder: Path, task: Task) -> list[str]:
     """Of the task of the same name, or else of every task: rescoring shows which of them fit."""
     if foreign := foreign_programs(folder):
-        return [source for source in foreign if len(source) <= MAX_PROGRAM_CHARS][:IMPORTED]
+        return [source for source in foreign if _can_be_edited(source)][:IMPORTED]
     with Run.open(folder) as run:
         ids = [each.id for each in run.tasks]
         chosen = [id for name in ([task.id] if task.id in ids else ids) for id in _best_and_most_different(run, name)]
         return [source for id in chosen if (source := run.db.attempt(id).source)]
+
+
+def _can_be_edited(source: str) -> bool:
+    try:
+        return len(source) <= MAX_PROGRAM_CHARS and bool(blocks.split(source))
+    except ValueError:  # It has lost a marker.
+        return False
 
 
 def _best_and_most_different(run: Run, task: str) -> list[int]:

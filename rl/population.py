@@ -20,6 +20,7 @@ class Stall(msgspec.Struct):
 
     fitness: float
     steps: int = 0
+    since: int = 0  # The step of the last restart.
 
 
 class Population:
@@ -44,12 +45,19 @@ class Population:
 
     def admit(self, newcomers: Sequence[Attempt], revised: Sequence[Attempt], retired: Sequence[Attempt] = ()) -> None:
         """Take in a step's programs, and the new scores of those that were run again."""
+        self.floors |= {
+            attempt.task: attempt.fitness or 0.0
+            for attempt in revised
+            if attempt == self.run.seed(self.run.task(attempt.task))
+        }
+        for attempt in {attempt.id: attempt for attempt in newcomers}.values():
+            if isinstance(sampler := self.samplers[attempt.task], Puct) and attempt.origin == "reply":
+                sampler.visit(attempt.parent or 0, attempt.fitness)
         for attempt in (*revised, *retired):
             self.samplers[attempt.task].remove(attempt.id)
         for attempt in {attempt.id: attempt for attempt in (*newcomers, *revised)}.values():
-            if isinstance(sampler := self.samplers[attempt.task], Puct) and attempt.origin == "reply":
-                sampler.visit(attempt.parent or 0, attempt.fitness)
-            if attempt.fitness is not None:
+            # A noisy task's best is run again in every step, which must not bring it back after a restart.
+            if attempt.fitness is not None and not 0 < Key.of(attempt.id).step <= self.stalls[attempt.task].since:
                 self._add(attempt, attempt.fitness)
         for task in {attempt.task for attempt in revised}:
             self.known[task] = self.db.distinct_fitnesses(task, including_open_step=True)
@@ -65,7 +73,9 @@ class Population:
         if attempt.origin != "tuned" and known[place : place + 1] != [fitness]:
             known.insert(place, fitness)
         start, body = warm.detach(attempt.source or "")
-        if start and not self.run.config.warm_start:  # Polished solutions would crowd out the formulas.
+        if (
+            start and self.run.config.edit in ("line", "constant") and not self.run.config.warm_start
+        ):  # Polished solutions would crowd out the formulas.
             return
         sampler, seed = self.samplers[attempt.task], Key.of(attempt.id).step == 0
         if not seed and fitness > self.floors[attempt.task] and not self.run.task(attempt.task).seed:
@@ -75,13 +85,14 @@ class Population:
         sampler.add(Entry(attempt.id, fitness, len(body), seed, attempt.parent, behaviour, spread))
         stall = self.stalls[attempt.task]
         if fitness > stall.fitness + PROGRESS * (stall.fitness - self.floors[attempt.task]):
-            self.stalls[attempt.task] = Stall(fitness, -1)
+            self.stalls[attempt.task] = Stall(fitness, -1, stall.since)
 
     def _restart_if_stalled(self, task: str) -> None:
         """Only the parents start afresh. The best program stays on record, and the model keeps what it has learnt."""
         self.stalls[task].steps += 1
         if self.run.config.restart_after and self.stalls[task].steps >= self.run.config.restart_after:
-            self.samplers[task], self.stalls[task] = _new_sampler(self.run.config), Stall(self.floors[task])
+            self.samplers[task] = _new_sampler(self.run.config)
+            self.stalls[task] = Stall(self.floors[task], since=self.db.last_step() + 1)
             for first in self.db.step(0):
                 if first.task == task and first.fitness is not None:
                     self._add(first, first.fitness)

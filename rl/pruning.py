@@ -16,6 +16,7 @@ def variants(source: str) -> list[str]:
 def _cuts(source: str) -> Iterator[tuple[int, int, str]]:
     extent, nodes = blocks.extents(source), list(ast.walk(blocks.parse(source)))
     stores = [node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)]
+    bodies = [getattr(node, name, None) for node in nodes for name in ("body", "orelse", "finalbody")]
     operands = {child: node for node in nodes for child in ast.iter_child_nodes(node) if isinstance(child, ast.BinOp)}
     for node in nodes:
         if isinstance(node, ast.BinOp):
@@ -26,7 +27,11 @@ def _cuts(source: str) -> Iterator[tuple[int, int, str]]:
                 binds = not isinstance(kept, ast.BinOp | ast.Compare | ast.IfExp | ast.BoolOp | ast.UnaryOp)
                 free = binds or bracketed or not isinstance(operands[node], ast.expr) or _is_sum(operands[node], node)
                 yield start, end, ast.unparse(kept) if free else f"({ast.unparse(kept)})"
-        elif isinstance(node, ast.Assign) and stores.count(getattr(node.targets[0], "id", "")) > 1:
+        elif (
+            isinstance(node, ast.Assign)
+            and [node] not in bodies
+            and stores.count(getattr(node.targets[0], "id", "")) > 1
+        ):
             start, end = extent(node)
             line = source.rfind("\n", 0, start) + 1
             if source[line:start].isspace() and source[end:].startswith("\n"):

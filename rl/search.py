@@ -5,25 +5,23 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from upslope.buffers.fingerprint import fingerprint
-from upslope.buffers.records import MAX_WIDTH, Attempt, Key, Prompt, Rollout, Seconds
+from upslope.buffers.records import Attempt, Key, Prompt, Rollout, Seconds
 from upslope.envs.outcome import Status
-from upslope.rl import rewards, tuning, warm
+from upslope.rl import rewards, warm
 from upslope.rl.edits.plan import NoEdit
 from upslope.rl.generators import Generator, Reply, Request
 from upslope.rl.groups import Group, Groups
 from upslope.rl.population import Population
 from upslope.rl.run import Run
 from upslope.rl.scoring import Scorer
-
-PRUNING_LOSS = 0.001  # What a shorter program may lose, as a share of the gain over the seed.
+from upslope.rl.tuner import Tuner
 
 
 class Search:
     def __init__(self, run: Run, scorer: Scorer) -> None:
         self.run, self.db, self.config = run, run.db, run.config
         self.scorer, self.population = scorer, Population(run)
-        self.groups = Groups(self.population, scorer)
-        self.polished = [task for task in run.tasks if task.spec.resume and not task.noisy]
+        self.groups, self.tuner = Groups(self.population, scorer), Tuner(self.population, scorer)
         if self.db.last_step() < 0:  # The starting programs are step 0, and are scored and closed like any other.
             seconds = Seconds()
             with timed(seconds, "score"):
@@ -42,9 +40,7 @@ class Search:
         groups = [self.db.step(step, group) for group in range(self.config.parents)]
         replies = [child for group in groups for child in group]
         with timed(seconds, "tune"):
-            fitted = self.fit(step, replies)
-            tuned, pruned = self.tune(step, [fitted.get(reply.id, reply) for reply in replies])
-            self.polish(step)
+            fitted, tuned, pruned = self.tuner.step(step, replies)
         with timed(seconds, "other"):
             for group in groups:
                 self.reward(group, fitted)
@@ -69,50 +65,6 @@ class Search:
             self.db.add(children, {groups[id].key.id: groups[id].prompt for id in replies}, rollouts)
             # A slow parent's children are likely to be slow, and should not be the last to start.
             self.scorer.begin(children, urgency=lambda child: groups[child.id].parent.seconds - 1e6 * step)
-
-    def fit(self, step: int, replies: Sequence[Attempt]) -> dict[int, Attempt]:
-        """The valid replies, each with the best numbers found for its edit."""
-        config, replies = self.config, [reply for reply in replies if self.run.task(reply.task).is_python]
-        if not (config.tune and config.fit_trials):
-            return {}
-        valid = [(child, self.db.attempt(child.parent or 0)) for child in replies if child.fitness is not None]
-        trials = tuning.Trials(self.scorer, Key(step, config.parents))
-        waiting = config.polish_trials if self.polished and step <= config.polish_after else 0
-        return tuning.fit(trials, valid, min(config.fit_trials + waiting, MAX_WIDTH))
-
-    def tune(self, step: int, children: Sequence[Attempt]) -> tuple[list[Attempt], list[Attempt]]:
-        """Optimise, in turn, the step's best new program and an established one. Then prune an established one."""
-        config, population = self.config, self.population
-        if not (tasks := [task for task in self.run.tasks if task.is_python and config.tune]):
-            return [], []
-        first = config.parents + bool(config.fit_trials)  # Keys rise in the order of running, as twins need.
-        improved: list[Attempt] = []
-        for turn in range(config.tune_rounds):
-            trials = tuning.Trials(self.scorer, Key(step, first + turn))
-            rounds, fresh = divmod(step * config.tune_rounds + turn, 2)
-            task = tasks[rounds % len(tasks)].id
-            new = [child for child in children if child.task == task and child.fitness is not None]
-            new = sorted(new, key=lambda child: -(child.fitness or 0.0))[turn // 2 :]
-            improved += tuning.optimise(trials, new[0] if new and not fresh else population.draw(task, trials.random))
-        if not config.prune_trials:
-            return improved, []
-        trials = tuning.Trials(self.scorer, Key(step, first + config.tune_rounds))
-        start = population.draw(tasks[step % len(tasks)].id, trials.random)
-        budget = config.prune_trials if Key.of(start.id).step else 0  # A seed's idle terms are there to be edited.
-        return improved, tuning.prune(trials, start, budget, PRUNING_LOSS * population.span(start.task))
-
-    def polish(self, step: int) -> None:
-        """Tune the best solution's own numbers. The result is on record, but is no parent."""
-        config, tasks = self.config, self.polished
-        # Begun at once, it would outrun the model's formulas before they had found a better place to start from.
-        if tasks and config.tune and step > config.polish_after:
-            trials, task = (
-                tuning.Trials(self.scorer, Key(step, config.parents + config.tune_rounds + 2)),
-                tasks[step % len(tasks)],
-            )
-            # Not of the trials to come, which an interrupted step may have stored already.
-            best = self.db.best(task.id, before=trials.key) or self.run.seed(task)
-            tuning.polish(trials, best, config.polish_trials, warm.resuming(task) or "")
 
     def reward(self, children: Sequence[Attempt], fitted: Mapping[int, Attempt]) -> None:
         config, parent = self.config, self.db.attempt(children[0].parent or 0)

@@ -31,7 +31,7 @@ def with_inheritance(given: Settings) -> Settings:
         given = {name: value for name, value in problem.items() if value} | given
         given["param"] = config.param | given.get("param", {})
     other_model = model_name(given.get("model") or config.model or "") != config.model
-    if other_model or config.endpoint or given.keys() & {"endpoint", "checkpoint"}:
+    if other_model or config.endpoint or config.generator == "random" or given.keys() & {"endpoint", "checkpoint"}:
         return given
     return given | {"model": config.model} | ({"checkpoint": str(adapter)} if adapter else {})
 
@@ -57,7 +57,8 @@ def check_folder(folder: Path) -> None:
 def score_seeds(judge: Judge) -> list[Outcome]:
     task, outcomes = judge.task, list[Outcome]()
     if not task.seed:  # It starts from its statement. Judging any program shows whether this machine can.
-        judge.score(adapters.probe(task))
+        if trouble := adapters.trouble(task, judge.score(adapters.probe(task))):
+            raise UserError(f"The run cannot start: {task.id} cannot judge a program here. It gives {trouble}")
         return [Outcome(Status.OK, task.spec.failure_score)]
     for number, source in enumerate([task.seed, *task.more_seeds], 1):
         outcomes.append(outcome := judge.score(source))

@@ -1,8 +1,4 @@
-"""Trials that need no model: other constants in a program, and the program with a part less.
-
-A small model is poor at numbers and useful for structure. Each step spends a fixed number of trials, however many of
-its replies were valid, so that searches can be compared.
-"""
+"""Trials that need no model. A small model is poor at numbers and useful for structure, so these do the numbers."""
 
 from collections.abc import Sequence
 from itertools import cycle, islice
@@ -13,20 +9,11 @@ import numpy as np
 from upslope.buffers.fingerprint import fingerprint
 from upslope.buffers.records import Attempt, Key
 from upslope.rl import constants, pruning, warm
-from upslope.rl.config import Config
 from upslope.rl.scoring import Scorer
 
 POPULATION, GENERATIONS = 12, 2  # Short rounds, each from a new start, did better than long ones.
 FIT_ROUNDS = 3
 POLISH_ROUND, POLISH_DECADES = 7, (-2.3, -0.3)
-
-
-def trials_per_step(config: Config) -> int:
-    return (
-        config.fit_trials + config.polish_trials + config.prune_trials + config.tune_rounds * POPULATION * GENERATIONS
-        if config.tune
-        else 0
-    )
 
 
 class Trials:

@@ -4,7 +4,7 @@ import argparse
 
 from upslope import flags
 from upslope.envs.checks import check
-from upslope.envs.errors import UserError
+from upslope.envs.errors import MachineError, UserError
 from upslope.envs.suites import members
 from upslope.envs.task import load_tasks
 from upslope.rl.config import Config, as_config
@@ -27,7 +27,7 @@ def run(args: argparse.Namespace) -> Answer:
             detail = "; ".join(
                 f"{each['name']}: {each['detail']}" for each in results[name]["checks"] if not each["passed"]
             )
-        except UserError as reason:
+        except (UserError, MachineError) as reason:
             results[name] = {"ok": False, "refused": (detail := str(reason))}
         rows.append(
             ["ok" if results[name]["ok"] else "REFUSED" if "refused" in results[name] else "FAILED", name, detail]

@@ -20,6 +20,8 @@ from upslope.envs.task import Grants, Limits, Spec, Task, read_seed
 DRIVER = "compiled.py"
 COMPILE = ["g++", "-O2", "-pipe", "-std=gnu++17"]
 COMPILE_SECONDS, CHECKER_SECONDS, OUTPUT_MB = 60.0, 10.0, 128
+ACCEPTED, PARTIAL = 0, 7  # testlib's exit statuses.
+MAX_CASES, LIMIT_KEYS = 10_000, ("time_limit", "memory_limit")
 UNITS = {"": 1, "s": 1, "ms": 1e-3, "k": 2**-10, "m": 1, "g": 2**10}  # To seconds, and to MiB.
 
 
@@ -134,20 +136,12 @@ def _fault(run: dict[str, Any], case: Case) -> str | None:
 
 def _scored(message: str, code: int | None) -> dict[str, Any]:
     """The ratio is the checker's alone. Nothing that a failed program printed is ever in `message`."""
-    ratio, unbounded = (re.search(rf"{name}: (\d+\.?\d*|\.\d+)", message) for name in ("Ratio", "RatioUnbounded"))
-    # A rejection may quote the program's own words.
-    quoted = (
-        code in (1, 2)
-        and ratio
-        and re.search(r'"[^"]*$', message[: ratio.start()])
-        and message.count('"', 0, ratio.start()) % 2
-    )
-    score = 100 * float(ratio[1]) if ratio and not quoted else 100.0 * (code == 0)
-    return {
-        "score": score,
-        "unbounded_score": 100 * float(unbounded[1]) if unbounded and not quoted else score,
-        "message": message.strip()[:200],
-    }
+    # A rejection can quote the program's own words, so a ratio in one counts for nothing.
+    verdict = message if code in (ACCEPTED, PARTIAL) else ""
+    ratio, unbounded = (re.search(rf"{name}: (\d+\.?\d*|\.\d+)", verdict) for name in ("Ratio", "RatioUnbounded"))
+    score = 100 * float(ratio[1]) if ratio else 100.0 * (code == ACCEPTED)
+    beyond = 100 * float(unbounded[1]) if unbounded else score
+    return {"score": score, "unbounded_score": beyond, "message": message.strip()[:200]}
 
 
 def _built(source: Path, folder: Path) -> Path:
@@ -171,37 +165,24 @@ def _built(source: Path, folder: Path) -> Path:
 
 
 def _cases(folder: Path, config: dict[str, Any]) -> list[Case]:
+    def named(end: str, number: int, suffix: str) -> str:
+        return f"{config.get(f'{end}_prefix', '')}{number}{config.get(f'{end}_suffix', suffix)}"
+
     cases: list[Case] = []
     try:
-        for subtask in config["subtasks"]:
-            numbers = range(len(cases) + 1, len(cases) + 1 + min(subtask.get("n_cases", 0), 10_000))
-            names = [
-                {
-                    end: f"{config.get(f'{end}_prefix', '')}{n}{config.get(f'{end}_suffix', suffix)}"
-                    for end, suffix in (("input", ".in"), ("output", ".ans"))
-                }
-                for n in numbers
-            ]
-            for case in names or subtask["cases"]:
-                layers = (
-                    config
-                    | {k.removesuffix("_limit"): v for k, v in config.items() if k.endswith("_limit")}
-                    | subtask
-                    | case
-                )
-                answers = [
-                    f"testdata/{Path(case['output']).with_suffix(end)}"
-                    for end in (Path(case["output"]).suffix, ".ans", ".out")
-                ]
-                answer = next((name for name in answers if (folder / name).is_file()), answers[0])
-                cases.append(
-                    Case(f"testdata/{case['input']}", answer, _amount(layers["time"]), _amount(layers["memory"]))
-                )
-        return cases or config["n_cases"]
+        usual = config | {key.removesuffix("_limit"): config[key] for key in config.keys() & LIMIT_KEYS}
+        for subtask in config["subtasks"] or [{}]:
+            numbers = range(len(cases) + 1, len(cases) + 1 + min(subtask.get("n_cases", 0), MAX_CASES))
+            numbered = [{"input": named("input", n, ".in"), "output": named("output", n, ".ans")} for n in numbers]
+            for case in numbered or subtask["cases"] or [{}]:
+                limits, answer = usual | subtask | case, Path("testdata", case["output"])
+                other = answer.with_suffix(".out" if answer.suffix == ".ans" else ".ans")
+                answer = other if (folder / other).is_file() and not (folder / answer).is_file() else answer
+                amounts = _amount(limits["time"]), _amount(limits["memory"])
+                cases.append(Case(f"testdata/{case['input']}", str(answer), *amounts))
     except (KeyError, TypeError, ValueError, AttributeError) as error:
-        raise UserError(
-            f"{folder / 'config.yaml'} does not give tests and their limits: {error} is missing or wrong."
-        ) from None
+        raise UserError(f"{folder / 'config.yaml'} must give tests and limits: {error} is missing or wrong.") from None
+    return cases
 
 
 def _amount(text: Any) -> float:

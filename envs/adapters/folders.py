@@ -1,7 +1,10 @@
 """What the formats share whose evaluator runs the candidate itself, and so runs with it inside the sandbox."""
 
+import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +20,10 @@ LANGUAGES = {".py": "python", ".rs": "rust", ".cc": "cpp", ".jl": "julia", ".js"
 # Every such task has these: paths and variables that its evaluator needs, and the runs that make one score.
 PARAMS: dict[str, Any] = {"read": [], "env": [], "repeats": 1, "memory_mb": 4096}
 MAX_LINKS = 200
-KEY = re.compile(r"api_key['\"]?\s*:\s*['\"]?(?!null|~|\$\{)\w")
+MAX_SEARCHED, MAX_CONFIG_BYTES = 5000, 1 << 20
+KEY = re.compile(r"""api_?key['"]?\s*(:\s*['"]?|=\s*['"])(?!null|none)[\w-]{8}""", re.IGNORECASE)
+# What an evaluator writes into its working folder. A read-only link left from an earlier use would be in its way.
+OUTPUT = re.compile(r"(runs|openevolve_output|logs?|out(put)?s?|results?|inside|candidate)(\.\w+)?|.*\.(log|png|pdf)")
 
 
 def table(path: Path) -> dict[str, Any]:
@@ -62,18 +68,11 @@ def task(
 ) -> Task:
     """The folder is readable, and what it holds appears in the working folder, as if the evaluator ran there."""
     suffix, own = Path(program).suffix or ".py", evaluator.parent
+    secrets = _secrets(folder, kept=[evaluator, folder / program])
     entries = [path for path in sorted(own.iterdir()) if path.exists() and not path.name.startswith((".", "__"))]
-    secrets = [
-        *own.glob(".*"),
-        *(
-            path
-            for path in entries
-            if path.suffix in (".yaml", ".yml") and KEY.search(path.read_text(errors="replace"))
-        ),
-    ]
-    outputs = ("runs", "openevolve_output", "results", "results.json", "result.json")
-    linked = [path for path in entries if path not in secrets and path.name not in outputs][:MAX_LINKS]
-    readable = [*linked, own, INSIDE, *more.pop("read", [])]
+    readable = [own, INSIDE, *more.pop("read", [])]
+    linked = [path for path in entries if path not in secrets and not OUTPUT.fullmatch(path.name)]
+    readable += linked[:MAX_LINKS]
     spec = Spec(
         statement,
         "max",
@@ -109,6 +108,25 @@ def result(report: Any, score: Any, metrics: Mapping[str, Any] = {}, notes: Iter
             "feedback": report["error"],
         }
     return {"score": score, "metrics": metrics, "feedback": "\n".join(filter(None, notes))}
+
+
+def _secrets(folder: Path, kept: Sequence[Path]) -> list[Path]:
+    """Hidden files, and configs and scripts that spell out an API key."""
+    found = []
+    for place, folders, names in islice(os.walk(folder), MAX_SEARCHED):
+        found += [Path(place, name) for name in (*folders, *names) if name.startswith(".")]
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        for path in (
+            Path(place, name) for name in names if name.endswith((".yaml", ".yml", ".json", ".toml", ".py", ".sh"))
+        ):
+            with suppress(OSError):
+                if (
+                    path not in kept
+                    and path.stat().st_size < MAX_CONFIG_BYTES
+                    and KEY.search(path.read_text(errors="replace"))
+                ):
+                    found.append(path)
+    return found
 
 
 def _imports(evaluator: Path, module: Path) -> bool:

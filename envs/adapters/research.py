@@ -55,7 +55,10 @@ def load(folder: Path, params: Mapping[str, Any], data: list[str]) -> Task:
     family = root / problem.parts[0]
     staged = _staged(family, folder, _downloads(family, folder, data), config.get("datasets") or [])
     details = {"id": "-".join(["frontier", *problem.parts]), "failure_score": 0.0, "data": data}
-    details |= {"read": [staged, family, *data], "workers": 1 if family.name == "vdb_pareto" else None}  # It is timed.
+    details |= {
+        "read": [staged, family, folder, *data],
+        "workers": 1 if family.name == "vdb_pareto" else None,
+    }  # It is timed.
     program, seconds = (
         folders.choose(folder, "program", [r"solution\.py"], params),
         runtime.get("timeout_seconds") or SECONDS,

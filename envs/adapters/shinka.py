@@ -2,11 +2,13 @@
 
 import ast
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from upslope.envs import blocks, files
 from upslope.envs.adapters import folders, openevolve
+from upslope.envs.errors import UserError
 from upslope.envs.task import Task
 
 DRIVER = "evaluators.py"
@@ -49,8 +51,9 @@ def _statement(folder: Path) -> str:
                     if name.lower().endswith("task_sys_msg") and text.strip():
                         return text.strip()
     for path in sorted(folder.glob("*.y*ml")):
-        if message := (folders.table(path).get("evo_config") or {}).get("task_sys_msg"):
-            return str(message)
+        with suppress(UserError, AttributeError):  # Not every YAML file is a config.
+            if message := folders.table(path).get("evo_config", {}).get("task_sys_msg"):
+                return str(message)
     return openevolve.STATEMENT
 
 

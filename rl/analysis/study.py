@@ -68,7 +68,7 @@ def conduct(
     for job, summary in batch.run_all(work, folder, jobs):
         report(f"{job.cell.task}, {job.cell.arm}, seed {job.cell.seed}: {summary['best_score']:.10g}")
         for test in study.tests:
-            job.cell.tests[test] = _tested(folder / job.cell.run, testing[job.cell.arm, job.cell.task, test])
+            job.cell.tests[test] = _tested(folder / job.cell.run, *testing[job.cell.arm, job.cell.task, test])
         comparison.write(folder, manifest)
     results, _ = comparison.summarise(folder, manifest)
     return {"title": manifest.title, "against": reference, "k": study.k, "out": str(folder), "tasks": results}
@@ -118,12 +118,14 @@ def _arm(study: Study, name: str, path: Path, flags: Settings) -> tuple[Settings
     return ({} if settings.keys() & LIMITS else {"steps": 40}) | settings, kind == "trained"
 
 
-def _under(task: Task, test: Test, path: Path) -> Task:
+def _under(task: Task, test: Test, path: Path) -> tuple[Task, Split]:
     data = [str(path.parent / each) for each in test.data]
-    return load_tasks([task.name], task.spec.params | test.param, data)[0]
+    timeout = task.spec.limits.seconds if task.exact_timeout else None
+    split: Split = "all" if data else "held-out"
+    return load_tasks([task.name], task.spec.params | test.param, data or task.data, timeout)[0], split
 
 
-def _tested(folder: Path, task: Task) -> float | None:
+def _tested(folder: Path, task: Task, split: Split) -> float | None:
     with Run.open(folder) as run, Judge(task, run.config.sandbox, workers=1, hide=[folder]) as judge:
-        split: Split = "all" if task.data else "held-out" if "held-out" in judge.splits() else "search"
+        split = split if split == "all" or split in judge.splits() else "search"
         return judge.score(run.best(run.task(task.id)).source or "", split).score

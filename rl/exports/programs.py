@@ -1,10 +1,11 @@
 """A run's best programs as files."""
 
+import json
 import os
 import shlex
 import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -29,23 +30,28 @@ def export(run: Run, out: Path, top: int) -> dict[str, dict[str, Any]]:
     tasks = {task.id: continuing.as_it_is_now(run, task) for task in run.tasks}
     for task in run.tasks:
         folder, extras = folder_for(run, task, out), now.spec.exports if (now := tasks[task.id]) else []
-        earlier_export = (folder / RESULT).is_file() and '"lineage"' in files.read(folder / RESULT)
+        earlier = _exported_into(folder)
         for name in (f"program{task.suffix}", RESULT, SOLUTION, *extras):
-            if (folder / name).exists() and not earlier_export:
+            if (folder / name).exists() and name not in earlier:
                 raise UserError(f"{folder / name} exists and is not from an earlier export. Choose another --out.")
     return {task.id: _export_task(run, task, tasks[task.id], folder_for(run, task, out), top) for task in run.tasks}
+
+
+def _exported_into(folder: Path) -> list[str]:
+    with suppress(UserError):
+        if isinstance(result := files.read(folder / RESULT, json.loads), dict) and "lineage" in result:
+            return [RESULT, SOLUTION, *result.get("files", ["program.py"])]
+    return []
 
 
 def _export_task(run: Run, task: Task, now: Task | None, folder: Path, top: int) -> dict[str, Any]:
     best = run.best(task)
     with _judge(run, now if best.source else None) as judge:
         result = _write_checked(run, task, best, folder, judge)
-        others = (
-            [id for id in run.db.distinct(task.id, top + 1) if run.db.behaviour(id) != run.db.behaviour(best.id)]
-            if top > 1
-            else []
-        )
-        if others:
+        if top > 1 or (folder / "runners-up" / MARK).exists():
+            others = [
+                id for id in run.db.distinct(task.id, top + 1) if run.db.behaviour(id) != run.db.behaviour(best.id)
+            ]
             with replacing(folder / "runners-up") as runners_up:
                 for rank, id in enumerate(others[: top - 1], 2):
                     _write_checked(run, task, run.db.attempt(id), runners_up / str(rank), judge)
@@ -71,7 +77,10 @@ def _write_checked(run: Run, task: Task, attempt: Attempt, folder: Path, judge: 
     for name in judge.task.spec.exports:
         files.write(folder / name, find_file(name, list(map(Path, judge.task.folders))).read_bytes())
     # A noisy task's stored score is the mean of many runs. Otherwise the file's own score is the one to report.
-    scores = {"rescored": fresh.score, "run_score": attempt.score} | ({} if task.noisy else {"score": fresh.score})
+    scores: dict[str, Any] = {"rescored": fresh.score, "run_score": attempt.score}
+    scores |= {"files": [f"program{task.suffix}", *judge.task.spec.exports]} | (
+        {} if task.noisy else {"score": fresh.score}
+    )
     return _write(run, task, attempt, folder, Details(fresh.metrics, fresh.solution, fresh.instances), assessed, scores)
 
 
@@ -106,6 +115,7 @@ def _write(
         "model": run.config.model,
         "seed": run.config.seed,
         "sandbox": run.db.fact("sandbox", str),
+        "files": [f"program{task.suffix}"],
         "reproduce": _reproduction(run, task),
         "metrics": details.metrics,
     } | more
@@ -172,9 +182,14 @@ def replacing(folder: Path) -> Iterator[Path]:
         raise UserError(f"{folder} exists and is not from an earlier export. Choose another --out.")
     shutil.rmtree(partial := folder.with_name(f".{folder.name}.partial"), ignore_errors=True)
     try:
-        files.write(partial / MARK, "")
+        partial.mkdir(parents=True)
         yield partial
+        files.write_json(
+            partial / MARK, [str(path.relative_to(partial)) for path in partial.rglob("*") if path.is_file()]
+        )
         if folder.exists():  # Whatever the user has added there stays.
+            for stale in set(folder.rglob("*")) & {folder / name for name in files.read(folder / MARK, json.loads)}:
+                stale.unlink()
             shutil.copytree(partial, folder, dirs_exist_ok=True, copy_function=os.replace)
         else:
             partial.rename(folder)

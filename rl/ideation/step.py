@@ -183,21 +183,13 @@ class Ideation:
 
     def _steering(self) -> Steering | None:
         steps = range(self.read_through + 1, self.db.last_step() + 1)
-        solutions = [
-            (
-                self.db.noted(f"stimuli/{each.id}", list[str]) or [],
-                self.db.vector(each.id if each.twin is None else each.twin),
-            )
-            for step in steps
-            for each in self.db.step(step)
-        ]
-        working = [
-            (stimuli, vector)
-            for stimuli, vector in solutions
-            if len(vector) == len(self.db.vector(self.run.seed(self.task).id) or vector) > 0
-        ]
-        self._features([word for stimuli, _ in working for word in stimuli])
-        self.history += [(self._features(stimuli), list(map(self.task.fitness, vector))) for stimuli, vector in working]
+        solutions = [each for step in steps for each in self.db.step(step)]
+        vectors = {each.id: self.db.vector(each.id if each.twin is None else each.twin) for each in solutions}
+        stimuli = {id: self.db.noted(f"stimuli/{id}", list[str]) or [] for id in vectors if vectors[id]}
+        self._features([word for each in stimuli.values() for word in each])  # In one batch.
+        for id, each in stimuli.items():
+            if not self.history or len(vectors[id]) == len(self.history[0][1]):
+                self.history.append((self._features(each), list(map(self.task.fitness, vectors[id]))))
         self.read_through = self.db.last_step()
         return Steering(*map(np.array, zip(*self.history, strict=True))) if len(self.history) > 1 else None
 

@@ -78,5 +78,6 @@ def _axes(across: str, up: str) -> Any:
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=across != "seconds"))
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.yaxis.set_major_locator(MaxNLocator(5))
+    axes.set_axisbelow(True)
     axes.grid(axis="y", color="0.92")
     return axes

@@ -68,12 +68,13 @@ def learning(run: Run) -> Learning:
 
 
 def ancestry(run: Run, task: Task) -> list[Change]:
-    """Of a long line, the steps that gained most."""
+    """Of a long line, the steps that gained most. Trials that follow each other count as one."""
     line = [run.db.attempt(id) for id in run.db.lineage(run.best(task).id)]
-    gains = [_gain(before, after) for before, after in pairwise(line)]
-    largest = sorted(range(1, len(line)), key=lambda n: -task.fitness(gains[n - 1] or 0.0))[: ANCESTORS - 1]
-    # A fitted edit's gain shows at its trial, but the idea was the reply's.
-    replies = [n - 1 for n in largest if line[n].origin == "tuned" and line[n - 1].origin == "reply"]
+    ends = [n for n in range(len(line)) if {each.origin for each in line[n : n + 2]} != {"tuned"} or n == len(line) - 1]
+    gains = {after: _gain(line[before], line[after]) or 0.0 for before, after in pairwise(ends)}
+    largest = sorted(gains, key=lambda n: -task.fitness(gains[n]))[: ANCESTORS - 1]
+    # A fitted edit's gain shows at its trials, but the idea was the reply's.
+    replies = [before for before, after in pairwise(ends) if after in largest and line[after].origin == "tuned"]
     shown, changes = sorted({0, *largest, *replies, len(line) - 1}), []
     for before, after in pairwise(shown):
         old, new = (readable(line[n].source).splitlines() for n in (before, after))
@@ -86,10 +87,13 @@ def ancestry(run: Run, task: Task) -> list[Change]:
     return changes
 
 
-def programs(run: Run, task: Task) -> list[Attempt]:
-    """The best, one for each score."""
-    by_score = {attempt.score: attempt for attempt in reversed(run.db.top(task.id, 10 * PROGRAMS))}
-    return list(reversed(by_score.values()))[:PROGRAMS]
+def programs(run: Run, task: Task) -> list[tuple[Attempt, str]]:
+    """The best, one for each score, with the first line that its parent lacks. Trials take a fifth of the places."""
+    query = """SELECT id FROM attempts INDEXED BY by_fitness WHERE task = ? AND fitness IS NOT NULL
+               AND (origin = 'tuned') = ? GROUP BY fitness ORDER BY fitness DESC LIMIT ?"""
+    kinds = [(task.id, True, PROGRAMS // 5), (task.id, False, 4 * PROGRAMS // 5)]
+    found = [run.db.attempt(id) for kind in kinds for (id,) in run.db.sql.execute(query, kind).fetchall()]
+    return [(each, _news(run, each)) for each in sorted(found, key=lambda each: -(each.fitness or 0.0))]
 
 
 def errors(run: Run) -> list[tuple[int, str, str]]:
@@ -121,7 +125,7 @@ def picture(run: Run, task: Task) -> tuple[bytes | None, str]:
 
 def readable(source: str | None) -> str:
     start, body = warm.detach(source or "")
-    return f"START = ...  # The solution that it starts from, in {len(start):,} characters.\n{body}" if start else body
+    return f"START = ...  # The solution that it starts from.\n{body}" if start else body
 
 
 def cut(text: str | None, chars: int = TEXT_CHARS) -> str:
@@ -131,6 +135,12 @@ def cut(text: str | None, chars: int = TEXT_CHARS) -> str:
         if len(text) <= chars
         else f"{text[: chars // 2]}\n[{len(text) - chars:,} characters left out]\n{text[-chars // 2 :]}"
     )
+
+
+def _news(run: Run, attempt: Attempt) -> str:
+    old = set(readable(run.db.attempt(attempt.parent).source).splitlines() if attempt.parent is not None else [])
+    new = (line.strip() for line in readable(attempt.source).splitlines() if line.strip() and line not in old)
+    return next(new, "the same code, less a line or from another solution")[:120]
 
 
 def _gain(before: Attempt, after: Attempt) -> Any:

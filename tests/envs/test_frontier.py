@@ -20,7 +20,7 @@ CHECKER = r"""
 #include <cstdio>
 int main(int, char** names) {
     long given, wanted;
-    if (fscanf(fopen(names[2], "r"), "%ld", &given) != 1) return fputs("no number", stderr), 2;
+    if (fscanf(fopen(names[2], "r"), "%ld", &given) != 1) return fputs("no number, but Ratio: 999", stderr), 2;
     fscanf(fopen(names[3], "r"), "%ld", &wanted);
     if (given == wanted) return 0;
     fprintf(stderr, "points Ratio: %.3f RatioUnbounded: 2", given < wanted ? 1.0 * given / wanted : 0);
@@ -270,3 +270,13 @@ def test_the_real_vector_database_on_generated_data(checkout):
     blind += "    def search(self, x, k): return [numpy.zeros((len(x), k), int)] * 2"
     with api.judge(checkout / "research/problems/vdb_pareto/recall80_latency", data="sift") as judge:
         assert judge.score(exact).score > 50 and judge.score(blind).score == 0
+
+
+def test_a_variant_reads_its_own_resources_and_an_evaluator_that_cannot_is_found_out(tmp_path):
+    evaluator = "import os\nprint(open(os.path.dirname(__file__) + '/resources/score.txt').read())"
+    files = {"readme": "Fit.", "config.yaml": "{}", "evaluator.py": evaluator, "resources/score.txt": "12 13"}
+    folder = write_files(tmp_path / "problems/family/variant", files)
+    assert api.score(folder, "pass").score == 12
+    (folder / "resources/score.txt").unlink()
+    assert "No such file" in upslope("check", folder, status=1).stdout
+    assert "cannot judge a program here" in refusal("search", "--task", folder)

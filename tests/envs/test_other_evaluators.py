@@ -82,11 +82,18 @@ def test_the_folder_is_read_only_and_its_secrets_are_hidden():
     task = folder(
         f"{LOADS}def evaluate(path): return {{'combined_score': x(path)}}",
         "llm: {api_key: sk-secret}",
-        **{".env": "KEY=1"},
+        **{".env": "KEY=1", "sub/.env": "KEY=1", "run.py": "OPENAI_API_KEY = 'sk-secret'"},
     )
     with api.judge(task) as judge:
         assert judge.score(guessing(f"len(open('{task.resolve()}/evaluator.py').read())")).score > 0
-        for name, mode in (("evaluator.py", "a"), ("new.py", "w"), (".env", "r"), ("config.yaml", "r")):
+        for name, mode in (
+            ("evaluator.py", "a"),
+            ("new.py", "w"),
+            (".env", "r"),
+            ("sub/.env", "r"),
+            ("run.py", "r"),
+            ("config.yaml", "r"),
+        ):
             assert "PermissionError" in judge.score(guessing(f"open('{task.resolve()}/{name}', '{mode}')")).feedback
 
 
@@ -120,6 +127,12 @@ def test_a_checkpoint_is_a_first_population_and_is_rescored(server):
         write_files(Path(f"output/checkpoints/checkpoint_{step}"), {"programs/a.json": program})
     api.search(task, from_run="output", endpoint=server.url, steps=0, out="run")
     assert [row[6] for row in history(Path("run"))] == [0.1, 0.7]
+
+
+def test_a_programs_own_faults_are_its_own_however_the_evaluator_treats_them():
+    with api.judge(folder("def evaluate(path): exec(open(path).read())")) as judge:
+        assert judge.score("import not_here").status == "error"
+    assert api.score(folder("def evaluate(path): return {'combined_score': 0.0}"), "def f(:").status == "error"
 
 
 def test_what_is_missing_or_ambiguous_is_named():

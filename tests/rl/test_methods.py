@@ -164,3 +164,24 @@ def test_the_constants_baseline_changes_nothing_but_numbers():
     api.search("autocorr-3", steps=2, edit="constant", prune_trials=0, out="run", **NO_MODEL)
     shapes = {re.sub(r"[-+\d.e ()]", "", each.source) for each in records()}
     assert len(shapes) == 1 and len({each.score for each in records()}) > 20
+
+
+def test_a_polished_run_without_a_model_hands_on_its_formulas(tiny):
+    api.search("circle-packing", steps=3, out="first", **NO_MODEL | {"polish_after": 0, "polish_trials": 120})
+    api.search(from_run="first", model=tiny, steps=0, out="run")
+    assert sum(each.source.startswith("START") for each in records()) == 1 < len(records()) - 10
+
+
+def test_a_noisy_search_restarts_and_continues_as_it_would_have_gone_on(tmp_path):
+    noisy = "import random\ndef evaluate(program): return program.guess() + random.random() / 1000"
+    task = make_task(tmp_path / "t", verifier=noisy, toml="repeats = 2")
+    with chat_server(lambda body: "```\ndef guess():\n    return 0.9\n```") as server:
+        settings = {"edit": "rewrite", "parents": 1, "samples": 1, "mean_rank": 0.01, "restart_after": 2}
+        for out, steps in (("whole", 5), ("run", 0), ("run", 5)):
+            api.search(task, endpoint=server.url, steps=steps, out=out, reward="gain", **settings)
+    assert [row[1] for row in history(Path("run"))[1:]] == [0, 10**8, 10**8, 0, 0]
+    assert history(Path("run")) == history(Path("whole"))
+
+
+def test_pruning_leaves_no_block_empty():
+    assert pruning.variants("x = 1\nif x:\n    x = 2\n") == []

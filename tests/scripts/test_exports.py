@@ -48,6 +48,8 @@ def test_the_top_programs_are_rescored_and_the_result_says_how_to_reproduce_them
     )
     upslope(*shlex.split(results[0]["reproduce"]["run"])[1:])
     assert history(Path("again")) == history(Path("run"))
+    upslope("export", "run", "--out", "out", "--top", 2)
+    assert [path.parent.name for path in Path("out/runners-up").glob("*/program.py")] == ["2"]
     (guess / "evaluate.py").write_text("def evaluate(program): return 0")
     assert "Not rescored" in upslope("export", "run", "--out", "later").stdout
 
@@ -138,6 +140,10 @@ def test_an_export_never_replaces_the_users_own_folder(guess, server):
         "Did you mean 'dataset'" in refusal("export", "run", "--out", "out", "--as", "datset")
         and not Path("out").exists()
     )
+    upslope("export", "run", "--out", "mine")
+    Path("mine/driver.py").touch()
+    api.search("cache", endpoint=server.url, steps=0, out="cache-run", param={"traces": 2})
+    assert "driver.py exists" in refusal("export", "cache-run", "--out", "mine")
     Path("mine/dataset").mkdir(parents=True)
     assert "not from an earlier export" in refusal("export", "run", "--out", "mine", "--as", "dataset")
     for n in range(2):

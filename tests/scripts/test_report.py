@@ -14,8 +14,11 @@ MARKUP = "</pre></script><img src=x onerror=alert(1)><script>document.title='los
 
 @pytest.fixture(scope="module")
 def browser():
+    found = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    if not found:
+        pytest.skip("Chromium is not on the PATH")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium") or shutil.which("chromium-browser"))
+        yield playwright.chromium.launch(executable_path=found)
 
 
 @pytest.fixture

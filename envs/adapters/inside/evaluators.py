@@ -6,6 +6,7 @@ import inspect
 import io
 import json
 import os
+import re
 import runpy
 import sys
 import traceback
@@ -76,7 +77,7 @@ def _settle(evaluator: str, source: str, name: str) -> None:
     here = os.getcwd()
     (program := Path(here, "candidate", name)).parent.mkdir()
     program.write_text(source, errors="replace")
-    state["program"] = str(program)
+    state.update(program=str(program), words={program.stem, *re.findall(r"\w+", source)})
     sys.path[:0] = [os.path.dirname(evaluator), str(INSIDE)]
     os.environ["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)])
     os.environ.update(HOME=here, TMPDIR=here, PYTHONPATH=str(INSIDE), PYTHONDONTWRITEBYTECODE="1", MPLBACKEND="agg")
@@ -91,7 +92,12 @@ def _settle(evaluator: str, source: str, name: str) -> None:
 def _failure(error: BaseException) -> dict[str, Any]:
     frames = traceback.extract_tb(error.__traceback__)
     own = [frame for frame in frames if frame.filename == state["program"]]
-    if isinstance(error, ModuleNotFoundError) and not own and error.name != Path(state["program"]).stem:
+    # A module that the candidate names is the candidate's own mistake, however the evaluator ran it.
+    if (
+        isinstance(error, ModuleNotFoundError)
+        and not own
+        and (error.name or "").partition(".")[0] not in state["words"]
+    ):
         return {"lacks": error.name}
     lines = [*traceback.format_list(own[-3:]), *traceback.format_exception_only(error)]
     return _plain({"error": "".join(lines).strip()[-2000:]})

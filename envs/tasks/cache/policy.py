@@ -13,6 +13,7 @@ class Policy:
         self.program = ModuleType("program")  # A policy keeps its state in globals, so each cache needs its own.
         exec(compile(PROGRAM.read_bytes(), PROGRAM, "exec"), vars(self.program))
         self.cache, self.missing = {}, None  # type: ignore[var-annotated]
+        self.deleted = 0
         self.snapshot = DRIVER["Snapshot"](self.cache, capacity)
 
     def hit(self, key: str) -> None:
@@ -23,7 +24,10 @@ class Policy:
     def evict(self, key: str, size: int) -> str:
         """Remove one object to make room for this one, and return its key."""
         self._miss(key, size)
-        self.remove(victim := self.program.evict(self.snapshot, self.missing))
+        # A policy need not expect deletions, so it may still name a key that the user has deleted.
+        named = (self.program.evict(self.snapshot, self.missing) for _ in range(self.deleted + 1))
+        victim = next((key for key in named if key in self.cache), next(iter(self.cache)))
+        self.remove(victim)
         return victim
 
     def insert(self, key: str, size: int) -> None:
@@ -34,6 +38,7 @@ class Policy:
 
     def remove(self, key: str) -> None:
         removed = self.cache.pop(key)
+        self.deleted += self.missing is None
         self.snapshot.size -= removed.size
         self.program.update_after_evict(self.snapshot, self.missing or removed, removed)
 
