@@ -19,7 +19,10 @@ COMPARISONS: dict[str, Callable[[], float]] = {
     "search_10k": searches.search_10k,
 }
 OTHERS: dict[str, Callable[[], object]] = {"bf16": lambda: steps.step("bfloat16"), "growth": steps.growth}
-OTHERS |= {function.__name__: function for function in (scale.million, scale.commands, scale.cache, scale.stragglers)}
+OTHERS |= {
+    function.__name__: function
+    for function in (scale.million, scale.steering, scale.commands, scale.cache, scale.stragglers)
+}
 
 ON_REQUEST: dict[str, Callable[[], object]] = {"step_gpu": steps.step_gpu}
 

@@ -50,11 +50,27 @@ def million() -> None:
         for size, times in (("10,000", seconds[15:25]), ("a million", seconds[-10:])):
             print(f"store and draw, at {size} attempts: {spread(times, 'ms')}")
         _command("status at a million", "status", "million")
+        taken, memory = _measured("report", "million")
+        size = Path("million/report.html").stat().st_size / 1e6
+        print(f"report at a million: {taken:.1f} s, {memory:.0f} MiB, a page of {size:.1f} MB", flush=True)
         times, memory = zip(
             *(_measured("search", "--out", "million", "--steps", step + n) for n in (1, 2, 3)), strict=True
         )
         print(f"continuing at a million, with one step of {STEP}: {spread(times)}, {max(memory):.0f} MiB", flush=True)
     shutil.rmtree("million")
+
+
+def steering() -> None:
+    """One step's choices at 5,000 solutions, with all-mpnet-base-v2's 768 features and 30 instances."""
+    import numpy as np
+
+    from upslope.rl.ideation.steering import Steering
+
+    random, start = np.random.default_rng(0), time.perf_counter()
+    model = Steering(random.normal(size=(5000, 768)), random.random((5000, 30)))
+    for _ in range(8):
+        model.choose(random.normal(size=(2, 768)), model.farthest(random))
+    print(f"steering 8 solutions at 5,000: {time.perf_counter() - start:.1f} s", flush=True)
 
 
 def commands() -> None:

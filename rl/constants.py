@@ -30,6 +30,7 @@ def find(source: str) -> list[Constant]:
         if isinstance(n, ast.BinOp) and isinstance(n.op, ast.Add | ast.Sub | ast.Mult | ast.Div | ast.Pow)
     ]
     operands = {operand for node in arithmetic for operand in (node.left, node.right)}
+    # So may a threshold.
     operands |= {
         part
         for n in nodes

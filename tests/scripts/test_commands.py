@@ -185,7 +185,7 @@ def test_line_edits_ask_a_server_to_continue_the_parent(guess):
         assert search(guess, server, "--steps", 3, "--edit", "line")["best_score"] >= 0.75
     request = server.requests[0]
     assert (
-        request["messages"][-1]["role"] == "assistant" and request["continue_final_message"] and "\n" in request["stop"]
+        request["messages"][-1]["role"] == "assistant" and request["continue_final_message"] and "#" in request["stop"]
     )
 
 
