@@ -83,7 +83,8 @@ def evaluate(source: str, driver: Any, task: Task) -> dict[str, Any]:
             arguments[option] = value
     arguments |= {} if "{program}" in arguments.values() else {"--solution": "{program}"}
     words = [word for pair in arguments.items() for word in pair]
-    report = driver.run_script(task.verifier, source, "solution.py", words, ["results.json"])
+    script = driver.mirror(task.verifier, len(Path(task.spec.params["problem"]).parts) - 1)
+    report = driver.run_script(script, source, "solution.py", words, ["results.json"])
     printed = _printed(report.get("output", ""))
     results = report.get("results.json") or printed
     results = printed | results if isinstance(results, dict) else printed

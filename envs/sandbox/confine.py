@@ -72,7 +72,7 @@ class Confinement:
             1 << 62 if policy.grants.gpu else policy.limits.memory_mb << 20
         )
         self.files = _file_rules([Path(path).resolve() for path in hidden], scratch, policy.grants)
-        self.calls = _call_rules(bool(self.files.scoped & Scope.SIGNAL), policy.grants.gpu)
+        self.calls = _call_rules(bool(self.files.scoped & Scope.SIGNAL), policy.grants)
         assert self.calls.program  # Compiles it here, not once per candidate.
 
     def enter(self) -> None:
@@ -107,7 +107,7 @@ def _file_rules(hidden: list[Path], scratch: Path, grants: Grants) -> landlockpy
     for path in Path("/dev").glob("nvidia*") if grants.gpu else []:
         rules.allow_path(path, AccessFS.READ_FILE | AccessFS.WRITE_FILE | (rules.handled_fs & AccessFS.IOCTL_DEV))
     rules.allow_path(os.devnull, AccessFS.READ_FILE | AccessFS.WRITE_FILE)
-    rules.allow_path(scratch, WRITE | (READ if grants.commands else AccessFS.READ_FILE))
+    rules.allow_path(scratch, WRITE | (READ | AccessFS.MAKE_SYM if grants.commands else AccessFS.READ_FILE))
     return rules
 
 
@@ -123,7 +123,7 @@ def _without(root: Path, hidden: list[Path]) -> Iterator[Path]:
             yield from _without(child, hidden)
 
 
-def _call_rules(signals_are_scoped: bool, gpu: bool) -> seccompy.Filter:
+def _call_rules(signals_are_scoped: bool, grants: Grants) -> seccompy.Filter:
     rules = seccompy.Filter(default=seccompy.Action.ERRNO | errno.EPERM)
 
     def allow(name: str, *conditions: ArgCmp) -> None:
@@ -148,7 +148,9 @@ def _call_rules(signals_are_scoped: bool, gpu: bool) -> seccompy.Filter:
     allow("fcntl")
     for request in (termios.FIONBIO, termios.FIONREAD, termios.FIOCLEX, termios.FIONCLEX):
         allow("ioctl", ArgCmp(1, CmpOp.EQ, request))
-    if gpu:  # What the CUDA driver needs. It listens on a local socket; connecting stays forbidden.
+    for name in ("symlink", "symlinkat") if grants.commands else ():  # Landlock judges a link by where it leads.
+        allow(name)
+    if grants.gpu:  # What the CUDA driver needs. It listens on a local socket; connecting stays forbidden.
         for name in ("ioctl", "memfd_create", "prctl", "set_mempolicy", "bind", "listen", "setsockopt"):
             allow(name)
         allow("socket", ArgCmp(0, CmpOp.EQ, socket.AF_UNIX), bits(1, 0xF, socket.SOCK_SEQPACKET))

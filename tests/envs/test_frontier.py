@@ -273,7 +273,8 @@ def test_the_real_vector_database_on_generated_data(checkout):
 
 
 def test_a_variant_reads_its_own_resources_and_an_evaluator_that_cannot_is_found_out(tmp_path):
-    evaluator = "import os\nprint(open(os.path.dirname(__file__) + '/resources/score.txt').read())"
+    evaluator = "import os\nopen(__file__ + '.log', 'w')\n"
+    evaluator += "print(open(os.path.dirname(__file__) + '/resources/score.txt').read())"
     files = {"readme": "Fit.", "config.yaml": "{}", "evaluator.py": evaluator, "resources/score.txt": "12 13"}
     folder = write_files(tmp_path / "problems/family/variant", files)
     assert api.score(folder, "pass").score == 12

@@ -86,6 +86,8 @@ def test_the_folder_is_read_only_and_its_secrets_are_hidden():
     )
     with api.judge(task) as judge:
         assert judge.score(guessing(f"len(open('{task.resolve()}/evaluator.py').read())")).score > 0
+        linked = f"import os\nos.symlink('{task.resolve()}/.env', 'link')\n" + guessing("open('link')")
+        assert "Permission denied: 'link'" in judge.score(linked).feedback
         for name, mode in (
             ("evaluator.py", "a"),
             ("new.py", "w"),

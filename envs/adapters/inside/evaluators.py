@@ -8,9 +8,10 @@ import json
 import os
 import re
 import runpy
+import shutil
 import sys
 import traceback
-from contextlib import redirect_stdout, suppress
+from contextlib import redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
 from typing import Any
 
@@ -61,15 +62,31 @@ def run_script(path: str, source: str, name: str, arguments: list[str], wanted: 
     (out := Path("results").absolute()).mkdir()
     sys.argv = [path, *(word.format(program=state["program"], out=out, folder=Path(path).parent) for word in arguments)]
     report: dict[str, Any] = {}
-    with redirect_stdout(output := io.StringIO()):
+    with redirect_stdout(output := io.StringIO()), redirect_stderr(complaints := io.StringIO()):
         try:
             runpy.run_path(path, run_name="__main__")
-        except (Exception, SystemExit) as error:
-            report = _failure(error) if getattr(error, "code", 1) else {}
+        except SystemExit as ending:
+            report = {"error": f"{complaints.getvalue()[-1500:]}Its exit status: {ending.code}"} if ending.code else {}
+        except Exception as error:
+            report = _failure(error)
     for file in wanted:
         with suppress(OSError, ValueError):
             report[file] = json.loads((out / file).read_text())
     return _plain(report | {"output": output.getvalue()[-100_000:]})
+
+
+def mirror(script: str, depth: int) -> str:
+    """A script's folder again, in which it can write: scripts are copied, and all else around it is linked."""
+    real, copy = Path(script).parents[depth], Path(".mirror").absolute()
+    for name in Path(script).parts[-depth - 1 :]:
+        copy.mkdir()
+        for entry in real.iterdir():
+            if entry.suffix == ".py":
+                shutil.copyfile(entry, copy / entry.name)
+            elif entry.name != name:
+                (copy / entry.name).symlink_to(entry)
+        real, copy = real / name, copy / name
+    return str(copy)
 
 
 def _settle(evaluator: str, source: str, name: str) -> None:
