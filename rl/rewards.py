@@ -1,6 +1,7 @@
 """From a group's outcomes to rewards, and from rewards to advantages. All of it is in double precision."""
 
 import math
+import re
 import statistics
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
@@ -60,7 +61,7 @@ def by_rank(group: Sequence[Attempt], parent: float, known: Sequence[float]) -> 
 
 
 def by_gain(group: Sequence[Attempt], parent: float, span: float) -> list[float]:
-    """For the size of a child's gain over its parent, in decades below `span`. A bold miss beats a timid one.
+    """For the size of a child's gain over its parent, in decades below `span`.
 
     Only the best program counts in the end, so how far a child falls short does not matter.
     """
@@ -72,7 +73,12 @@ def by_gain(group: Sequence[Attempt], parent: float, span: float) -> list[float]
         size = min(max(1 + math.log10(abs(change) / max(span, abs(change))) / GAIN_DECADES, 0.0), 1.0)
         return 0.05 + 0.95 * size if change > 0 else 0.0
 
-    return [_penalty(child) / 4 if child.fitness is None else reward(child.fitness) for child in group]
+    return [_penalty(child) / 2 if child.fitness is None else reward(child.fitness) for child in group]
+
+
+def names_a_variable(reply: str) -> bool:
+    """Whether the line that finishes an edit is more than a number."""
+    return bool(re.search(r"(?<![\w.])[a-zA-Z_]\w*\b(?![.(])", re.split(r"[\n#]", reply)[0]))
 
 
 def by_score(group: Sequence[Attempt], maximise: bool, shaping: Shaping | None) -> list[float]:

@@ -73,6 +73,11 @@ class Search:
         if config.reward == "rank":
             earned = rewards.by_rank(judged, parent.fitness, self.population.known[parent.task])
         elif config.reward == "gain":
+            if fitted and config.edit == "line":  # A bare number's gain is the tuner's, and would teach bare numbers.
+                judged = [
+                    each if each.fitness is None or rewards.names_a_variable(child.reply or "") else parent
+                    for each, child in zip(judged, children, strict=True)
+                ]
             earned = rewards.by_gain(judged, parent.fitness, self.population.span(parent.task))
         else:
             maximise = self.run.task(parent.task).spec.direction == "max"

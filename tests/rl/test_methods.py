@@ -27,12 +27,20 @@ def records(**wanted):
 def test_a_reply_is_paid_for_what_its_edit_gains_once_fitted(tmp_path):
     task = make_task(tmp_path / "t", FORMULA, TOWARDS)
     settings = {"edit": "line", "reward": "gain", "tune": True, "tune_rounds": 0, "fit_trials": 30, "samples": 1}
-    with chat_server(lambda body: " 9.0\n") as server:
+    with chat_server(lambda body: " 9.0 * a / a\n") as server:
         summary = api.search(task, endpoint=server.url, steps=1, parents=6, out="run", **settings)
     rescued = [each for each in records(origin="reply", status="ok") if each.score < -0.37 and each.reward > 0]
     assert rescued and summary["trials"] == 30
     for reply in rescued:
         assert max(each.score for each in records(origin="tuned", status="ok") if each.parent == reply.id) > -0.37
+
+
+def test_a_bare_number_earns_nothing_where_the_tuner_fits_it(tmp_path):
+    task = make_task(tmp_path / "t", FORMULA, TOWARDS)
+    with chat_server(lambda body: " 1.1\n") as server:
+        api.search(task, endpoint=server.url, edit="line", reward="gain", tune=True, fit_trials=9, steps=1, out="run")
+    numbers = [each for each in records(origin="reply", status="ok") if each.reply == " 1.1\n"]
+    assert max(each.score for each in numbers) > -0.37 and {each.reward for each in numbers} == {-0.05}
 
 
 def test_the_evaluations_of_a_step_stay_within_four_for_each_reply():

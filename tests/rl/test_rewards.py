@@ -85,3 +85,8 @@ def test_the_entropic_advantage_tilts_a_group_by_ln_2(scores):
 @pytest.mark.parametrize("name", rewards.ADVANTAGES)
 def test_equal_rewards_teach_nothing(name):
     assert rewards.ADVANTAGES[name]([0.1] * 3) == [0] * 3
+
+
+def test_a_line_that_is_only_a_number_is_told_from_a_formula():
+    assert all(map(rewards.names_a_variable, [" x", " np.sin(3 * i)\n", " (left < 0.2", " 2 * hits  # 3"]))
+    assert not any(map(rewards.names_a_variable, [" 1e-3\n    y = x", " np.pi / 2", " abs(3)  # of x"]))
