@@ -268,7 +268,8 @@ def _read_spec(folder: Path, seen: list[Path]) -> tuple[dict[str, Any], list[Pat
     if not isinstance(table.get("extends"), str):
         return table, [*seen, folder]
     base, folders = _read_spec(locate(table["extends"], folder), [*seen, folder])
-    base.pop("known", None)
+    for key in ("known", "resume") if (folder / "seed.py").exists() else ("known",):  # `resume` is part of a seed.
+        base.pop(key, None)
     for key, value in table.items():
         base[key] = base[key] | value if isinstance(value, dict) and isinstance(base.get(key), dict) else value
     return base, folders

@@ -39,14 +39,12 @@ class Groups:
         self.population, self.scorer = population, scorer
 
     def draw(self, key: Key, size: Callable[[Prompt], int]) -> Group:
-        config, task = (
-            self.config,
-            self.run.tasks[((key.step - 1) * self.config.parents + key.group) % len(self.run.tasks)],
-        )
+        config, tasks = self.config, self.run.tasks
+        task = tasks[((key.step - 1) * config.parents + key.group) % len(tasks)]
         failed = self._to_repair(key, task)
         # A repair asks again for the very edit that failed, so it takes that group's random numbers.
         asked = Key.of(failed.id)._replace(sample=0) if failed else key
-        drawn = self.population.draw(task.id, self.run.random("parent", key), key.group // len(self.run.tasks))
+        drawn = self.population.draw(task.id, self.run.random("parent", key), key.group // len(tasks))
         parent, random = self.db.attempt(failed.parent or 0) if failed else drawn, self.run.random("edit", asked)
         try:
             plan = self._plan(parent, random)

@@ -40,9 +40,8 @@ def resolve(given: Settings, learns: bool) -> tuple[Settings, Path]:
     given = given | {
         key: str(Path(given[key]).expanduser().resolve()) for key in ("from", "checkpoint") if key in given
     }
-    given |= (
-        {"task": suites.expand(given["task"], given.get("param", {}), given.get("data", []))} if "task" in given else {}
-    )
+    if "task" in given:
+        given["task"] = suites.expand(given["task"], given.get("param", {}), given.get("data", []))
     folder = Path(given.get("out") or _default_folder(given, learns)).expanduser()
     if given.get("from") == str(folder.resolve()):
         raise UserError(f"--from starts a new run, so it needs an --out other than {folder}.")

@@ -49,17 +49,11 @@ def lead(given: Settings, learns: bool, report: Report, team: "Team | None" = No
                 track(progress)
                 results.refresh()
 
-            behind = _updates_missing(run)
-            if run.config.strategy and Budget(run).goes_on():
-                from upslope.rl.ideation.step import Ideation
-
-                ideation = Ideation(search, lambda config: _frozen(config, run, stack))
-                explore(run, lambda _: ideation.step(), each_step)
-            elif behind or Budget(run).goes_on():
-                generator = _generator(search, team, stack)
-                train(search, generator, behind, each_step) if learns else explore(
-                    run, partial(search.step, generator), each_step
-                )
+            if (behind := _updates_missing(run)) or Budget(run).goes_on():
+                if learns:
+                    train(search, _generator(search, team, stack), behind, each_step)
+                else:
+                    explore(run, _frozen_step(search, team, stack), each_step)
         return run.summary() | {"limit": Budget(run).reached()}
 
 
@@ -100,6 +94,15 @@ def train(search: Search, team: "Team", behind: range, report: Report) -> None:
         team.dismiss()
 
     trainer.learn(batches())
+
+
+def _frozen_step(search: Search, team: "Team | None", stack: ExitStack) -> Callable[[bool], Sequence[Attempt]]:
+    if not search.config.strategy:
+        return partial(search.step, _generator(search, team, stack))
+    from upslope.rl.ideation.step import Ideation
+
+    ideation = Ideation(search, lambda config: _frozen(config, search.run, stack))
+    return lambda _: ideation.step()
 
 
 def _generator(search: Search, team: "Team | None", stack: ExitStack) -> Any:

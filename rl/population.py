@@ -45,11 +45,8 @@ class Population:
 
     def admit(self, newcomers: Sequence[Attempt], revised: Sequence[Attempt], retired: Sequence[Attempt] = ()) -> None:
         """Take in a step's programs, and the new scores of those that were run again."""
-        self.floors |= {
-            attempt.task: attempt.fitness or 0.0
-            for attempt in revised
-            if attempt == self.run.seed(self.run.task(attempt.task))
-        }
+        for task in {attempt.task for attempt in revised}:
+            self.floors[task] = self.run.seed(self.run.task(task)).fitness or 0.0
         for attempt in {attempt.id: attempt for attempt in newcomers}.values():
             if isinstance(sampler := self.samplers[attempt.task], Puct) and attempt.origin == "reply":
                 sampler.visit(attempt.parent or 0, attempt.fitness)
@@ -72,17 +69,16 @@ class Population:
         place = bisect_left(known, fitness)
         if attempt.origin != "tuned" and known[place : place + 1] != [fitness]:
             known.insert(place, fitness)
-        start, body = warm.detach(attempt.source or "")
-        if (
-            start and self.run.config.edit in ("line", "constant") and not self.run.config.warm_start
-        ):  # Polished solutions would crowd out the formulas.
-            return
+        (start, body), config = warm.detach(attempt.source or ""), self.run.config
+        if start and config.edit in ("line", "constant") and not config.warm_start:
+            return  # A polished solution has no formula to edit.
         sampler, seed = self.samplers[attempt.task], Key.of(attempt.id).step == 0
         if not seed and fitness > self.floors[attempt.task] and not self.run.task(attempt.task).seed:
             sampler.remove(self.run.seed(self.run.task(attempt.task)).id)  # The statement alone has done its part.
         behaviour = self.db.behaviour(attempt.id) if isinstance(sampler, Diverse | Puct) else ""
-        spread = attempt.origin == "imported" and bool(self.run.config.from_run)
-        sampler.add(Entry(attempt.id, fitness, len(body), seed, attempt.parent, behaviour, spread))
+        sampler.add(
+            Entry(attempt.id, fitness, len(body), seed, attempt.parent, behaviour, attempt.origin == "imported")
+        )
         stall = self.stalls[attempt.task]
         if fitness > stall.fitness + PROGRESS * (stall.fitness - self.floors[attempt.task]):
             self.stalls[attempt.task] = Stall(fitness, -1, stall.since)

@@ -1,6 +1,7 @@
 """Trials that need no model. A small model is poor at numbers and useful for structure, so these do the numbers."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import cycle, islice
 from random import Random
 
@@ -63,23 +64,13 @@ def polish(trials: Trials, start: Attempt, budget: int, resume: str) -> None:
     """The numbers of the solution itself, an item at a time. Moves that each gain are then tried together."""
     random = np.random.default_rng(trials.random.getrandbits(32))
     for size in np.diff([*range(0, budget, POLISH_ROUND), budget]):
-        solution = trials.scorer.solution(start)
-        try:
-            values = np.array(solution, float)
-        except (TypeError, ValueError):
+        if (values := _numbers(trials.scorer.solution(start))) is None:
             return
-        if not (values.ndim and values.size and warm.line_for(solution)):
-            return
-
-        def tried(moves: Sequence[np.ndarray], start: Attempt = start, values: np.ndarray = values) -> list[Attempt]:
-            return trials.run([(start, warm.attach(warm.line_for((values + move).tolist()), resume)) for move in moves])
-
         moves = [_move(values, random) for _ in range(size - 1)]
-        singles = tried(moves)
+        singles = trials.run([(start, _holding(values + move, resume)) for move in moves])
         gains = [move for move, trial in zip(moves, singles, strict=True) if _fitness(trial) > _fitness(start)]
-        start = max(
-            start, *singles, *tried([np.sum(gains, 0)] if len(gains) > 1 else [_move(values, random)]), key=_fitness
-        )
+        together = np.sum(gains, 0) if len(gains) > 1 else _move(values, random)
+        start = max(start, *singles, *trials.run([(start, _holding(values + together, resume))]), key=_fitness)
 
 
 def optimise(trials: Trials, start: Attempt) -> list[Attempt]:
@@ -139,7 +130,9 @@ def _shared(one: str, other: str) -> int:
 def _refit(body: str, places: Sequence[int], gain: float, random: Random) -> str:
     """The first new number is mostly the edit's weight: too large if it did harm, and too small if it did nothing."""
     place = places[0] if random.random() < 0.6 else random.choice(places)
-    constant = constants.find(body)[place]
+    if place >= len(found := constants.find(body)):  # A number has grown too large to count as one.
+        return body
+    constant = found[place]
     if constant.whole:
         value = constant.value + random.choice([-1, 1]) * round(10 ** random.uniform(0, 1.3))
     elif place != places[0] or not constant.value:
@@ -149,6 +142,18 @@ def _refit(body: str, places: Sequence[int], gain: float, random: Random) -> str
     else:
         value = constant.value * random.choice([-1, 1]) * 10 ** random.uniform(*((-1.2, 0.6) if gain else (0, 2)))
     return constants.with_values(body, [constant], [value])
+
+
+def _numbers(solution: object) -> np.ndarray | None:
+    """A solution that is a list or a table of numbers, and fits into a program."""
+    with suppress(TypeError, ValueError):
+        if (values := np.array(solution, float)).ndim and values.size and warm.line_for(solution):
+            return values
+    return None
+
+
+def _holding(values: np.ndarray, resume: str) -> str:
+    return warm.attach(warm.line_for(values.tolist()), resume)
 
 
 def _move(values: np.ndarray, random: np.random.Generator) -> np.ndarray:

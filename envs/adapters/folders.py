@@ -64,28 +64,33 @@ def task(
     statement: str,
     seconds: float,
     params: dict[str, Any],
+    *,
+    id: str = "",
+    read: Sequence[Path | str] = (),
+    workers: int | None = None,
+    failure_score: float | None = None,
     **more: Any,
 ) -> Task:
     """The folder is readable, and what it holds appears in the working folder, as if the evaluator ran there."""
     suffix, own = Path(program).suffix or ".py", evaluator.parent
     secrets = _secrets(folder, kept=[evaluator, folder / program])
     entries = [path for path in sorted(own.iterdir()) if path.exists() and not path.name.startswith((".", "__"))]
-    readable = [own, INSIDE, *more.pop("read", [])]
+    readable = [own, INSIDE, *read]
     linked = [path for path in entries if path not in secrets and not OUTPUT.fullmatch(path.name)]
     readable += linked[:MAX_LINKS]
     spec = Spec(
         statement,
         "max",
         language=LANGUAGES.get(suffix.lower(), suffix.lower()[1:]),
-        limits=Limits(seconds, processes=256, files_mb=1024, workers=more.pop("workers", None)),
+        limits=Limits(seconds, processes=256, files_mb=1024, workers=workers),
         grants=Grants(list(map(str, readable)), env=["PATH"], commands=True),
         params=params | PARAMS,
-        failure_score=more.pop("failure_score", None),
+        failure_score=failure_score,
     )
     name = f"{folder.parent.name}-{folder.name}" if folder.name.isdecimal() else folder.name
     depends = [path.name for path in entries if path.suffix == ".py" and _imports(evaluator, path)]
     return Task(
-        more.pop("id", name),
+        id or name,
         spec,
         read_seed(folder / program) if program else "",
         str(evaluator),

@@ -54,25 +54,20 @@ def load(folder: Path, params: Mapping[str, Any], data: list[str]) -> Task:
         raise UserError(f"The Frontier-CS problem {problem} needs Docker.")
     family = root / problem.parts[0]
     staged = _staged(family, folder, _downloads(family, folder, data), config.get("datasets") or [])
-    details = {"id": "-".join(["frontier", *problem.parts]), "failure_score": 0.0, "data": data}
-    details |= {
-        "read": [staged, family, folder, *data],
-        "workers": 1 if family.name == "vdb_pareto" else None,
-    }  # It is timed.
-    program, seconds = (
-        folders.choose(folder, "program", [r"solution\.py"], params),
-        runtime.get("timeout_seconds") or SECONDS,
-    )
-    evaluator, statement = staged / folder.relative_to(family) / "evaluator.py", files.read(folder / "readme")
+    program = folders.choose(folder, "program", [r"solution\.py"], params)
     return folders.task(
         folder,
         "research",
-        evaluator,
+        staged / folder.relative_to(family) / "evaluator.py",
         program,
-        statement,
-        seconds,
+        files.read(folder / "readme"),
+        runtime.get("timeout_seconds") or SECONDS,
         {"problem": str(problem), "program": program},
-        **details,
+        id="-".join(["frontier", *problem.parts]),
+        read=[staged, family, folder, *data],
+        workers=1 if family.name == "vdb_pareto" else None,  # Its score is a time.
+        failure_score=0.0,
+        data=data,
     )
 
 

@@ -115,20 +115,11 @@ class Ideation:
         for n, key in enumerate(stimuli):
             name = f"code/{key.id}" if f"code/{key.id}" in answers else f"design/{key.id}"
             last, prompts[key.id] = answers[name], questions[name].prompt
-            # Words are shared, so a step's tokens are too.
-            attempt = Attempt(
-                key.id,
-                task.id,
-                "reply",
-                self.run.seed(task).id,
-                reply=last.reply,
-                tokens=(self.tokens + n) // len(stimuli),
-            )
+            tokens = (self.tokens + n) // len(stimuli)  # Words are shared, so a step's tokens are too.
+            attempt = Attempt(key.id, task.id, "reply", self.run.seed(task).id, reply=last.reply, tokens=tokens)
             if last.value is None:
-                attempt.status, attempt.feedback = (
-                    Status.MALFORMED,
-                    f"No {name.partition('/')[0]} in {TRIES} tries: {last.error}",
-                )
+                attempt.status = Status.MALFORMED
+                attempt.feedback = f"No {name.partition('/')[0]} in {TRIES} tries: {last.error}"
             else:
                 attempt.source, attempt.fingerprint = last.value, fingerprint(last.value)
             attempts.append(attempt)

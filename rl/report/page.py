@@ -54,7 +54,7 @@ def _run(run: Run) -> dict[str, Any]:
     content: dict[str, Any] = {
         "title": ", ".join(task.id for task in run.tasks) if len(run.tasks) < 4 else f"{len(run.tasks)} tasks"
     }
-    content |= {"summary": summary, "running": is_running(run.folder), "tasks": tasks, "config": run.config}
+    content |= {"summary": summary, "running": is_running(run.folder), "tasks": tasks}
     return content | {"learning": pictures, "trend": _trend(learning), "errors": facts.errors(run)}
 
 
@@ -91,36 +91,33 @@ def _trend(learning: facts.Learning) -> list[float]:
 def _comparison(folder: Path) -> dict[str, Any]:
     manifest = comparison.read(folder)
     results, curves = comparison.summarise(folder, manifest)
-    sections = []
-    for number, (id, result) in enumerate(results.items()):
-        section: dict[str, Any] = {
-            "id": id,
-            "rows": tables.rows(id, result, manifest.k, manifest.reference),
-            "charts": [],
-            "found": None,
-        }
-        if number < 2 * DETAILED_TASKS:
-            section["charts"] = [charts.best(curves[id], axis) for axis in charts.AXES]
-            sign = 1 if result["direction"] == "max" else -1
-            ends = [
-                (sign * score, name, run)
-                for name, arm in result["arms"].items()
-                for score, run in zip(arm["figures"]["best_score"]["values"], arm["runs"], strict=True)
-            ]
-            _, arm, path = max(ends)
-            with Run.open(Path(path)) as run:
-                section["found"] = _found(run, run.task(id)) | {
-                    "arm": arm,
-                    "run": Path(path).name,
-                    "ancestry": facts.ancestry(run, run.task(id))[:20],
-                }
-        sections.append(section)
-    begun = sum(len(arm["runs"]) for result in results.values() for arm in result["arms"].values())
-    content = {"title": manifest.title, "sections": sections, "begun": begun, "planned": len(manifest.cells)}
-    return content | {
+    sections: list[dict[str, Any]] = [
+        {"id": id, "rows": tables.rows(id, result, manifest.k, manifest.reference), "charts": [], "found": None}
+        for id, result in results.items()
+    ]
+    for section, (id, result) in zip(sections[: 2 * DETAILED_TASKS], results.items(), strict=False):
+        section["charts"] = [charts.best(curves[id], axis) for axis in charts.AXES]
+        section["found"] = _best_of_all(id, result)
+    return {
+        "title": manifest.title,
+        "sections": sections,
+        "begun": sum(len(arm["runs"]) for result in results.values() for arm in result["arms"].values()),
+        "planned": len(manifest.cells),
         "legend": tables.legend(manifest.reference),
         "findings": tables.findings(results, manifest.reference),
     }
+
+
+def _best_of_all(id: str, result: dict[str, Any]) -> dict[str, Any]:
+    ends = [
+        (score, name, Path(run))
+        for name, arm in result["arms"].items()
+        for score, run in zip(arm["figures"]["best_score"]["values"], arm["runs"], strict=True)
+    ]
+    _, arm, folder = max(ends) if result["direction"] == "max" else min(ends)
+    with Run.open(folder) as run:
+        ancestry = facts.ancestry(run, run.task(id))[:20]
+        return _found(run, run.task(id)) | {"arm": arm, "run": folder.name, "ancestry": ancestry}
 
 
 def _highlighted(text: str, language: str) -> Markup:
