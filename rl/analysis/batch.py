@@ -66,6 +66,7 @@ def run_all(jobs: Sequence[Job], folder: Path, at_once: int | None) -> Iterator[
     try:
         running = {pool.submit(_run, each, folder, {"workers": cores}): each for each in jobs}
         yield from ((running[future], future.result()) for future in as_completed(running))
+        pool.shutdown()
     except loky.BrokenProcessPool:
         raise MachineError("a search's process died, perhaps short of memory; lower --jobs") from None
     finally:
