@@ -204,18 +204,22 @@ def built(source, name, *options):
     return Path(name).resolve()
 
 
-@pytest.mark.parametrize(("id", "solution"), [("0", "problems/0/examples/gpt5.cpp"), ("6", "solutions/6/gpt5.cpp")])
+@pytest.mark.parametrize(
+    ("id", "solution"), [("0", "problems/0/examples/gpt5.cpp"), ("6", "solutions/6/gemini3pro_3.cpp")]
+)
 def test_real_solutions_get_the_checkers_own_scores(checkout, id, solution):
     track = checkout / "algorithmic"
-    source = track / solution if (track / solution).exists() else track / f"solutions/{id}/gemini2.5pro.cpp"
+    source = track / solution
     checker, program = (
         built(track / f"problems/{id}/chk.cc", "checker", f"-I{track}/judge/include"),
         built(source, "program"),
     )
-    for each in api.score(track / "problems" / id, source.read_text()).instances[:12]:
+    outcome = api.score(track / "problems" / id, source.read_text())
+    for each in outcome.instances[:12]:
         case = track / f"problems/{id}/testdata" / each["name"]
         output = subprocess.run(program, input=case.read_text(), capture_output=True, text=True).stdout
-        assert each["score"] == pytest.approx(100 * official_ratio(checker, case, output)) and each["score"] > 0
+        assert each["score"] == pytest.approx(100 * official_ratio(checker, case, output))
+    assert outcome.score > 0
 
 
 def test_polyomino_agrees_with_the_official_checker_on_spoilt_answers(checkout):

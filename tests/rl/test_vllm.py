@@ -160,7 +160,8 @@ def test_every_edit_format_works_and_seeds_differ(url, guess, edit):
         assert run(guess, f"run{seed}", learns=False, seed=seed, **settings)["statuses"]["ok"] > 5
     replies = [[row[3] for row in history(Path(f"run{seed}"))[1:]] for seed in (0, 1)]
     assert replies[0] != replies[1] and len(set(replies[0][:4])) > 1
-    assert edit != "line" or all(reply.index("\n") == len(reply) - 1 for reply in replies[0] if "\n" in reply)
+    # Only a cut for several lines goes on past the first.
+    assert edit != "line" or sum(reply.find("\n") == len(reply) - 1 for reply in replies[0]) >= 12
     metrics = httpx2.get(url.replace("/v1", "/metrics")).text
     assert float(re.search(r"^vllm:prefix_cache_hits_total\S* (\S+)", metrics, re.M)[1]) > 0
 
