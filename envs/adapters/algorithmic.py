@@ -46,7 +46,7 @@ def load(folder: Path, params: Mapping[str, Any], data: list[str]) -> Task:
     if not shutil.which("g++"):
         raise UserError("Frontier-CS's algorithmic problems need g++, which is not on the PATH.")
     wall, memory = sum(2 * case.seconds + 1 for case in cases), round(max(case.memory_mb for case in cases))
-    checking = 5 * COMPILE_SECONDS + sum(CHECKER_SECONDS + 8 * case.seconds for case in cases)
+    checking = 5 * COMPILE_SECONDS + len(cases) * (CHECKER_SECONDS + 1)
     limits = Limits(COMPILE_SECONDS + wall, checking, 2 * memory + 2048, 128, 2 * OUTPUT_MB, stack_mb=memory)
     rules = f"\n\nWrite a C++17 program. It has {cases[0].seconds:g} s and {memory} MB for each test."
     program = folders.choose(folder, "program", [r"(seed|initial)\.(cpp|cc)"], params)
@@ -119,7 +119,7 @@ def _interact(driver: Any, interactor: Path, case: Case, scratch: Path) -> dict[
         if fault := _fault(driver.run(ends, 2 * case.seconds), case):
             return _scored(fault, None)
         try:
-            code = process.wait(6 * case.seconds)
+            code = process.wait(CHECKER_SECONDS)  # The program has gone, so only the verdict is left.
         except subprocess.TimeoutExpired:
             return _scored("The interactor ran out of time.", None)
         report.seek(0)
