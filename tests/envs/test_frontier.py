@@ -217,7 +217,9 @@ def test_real_solutions_get_the_checkers_own_scores(checkout, id, solution):
     outcome = api.score(track / "problems" / id, source.read_text())
     for each in outcome.instances[:12]:
         case = track / f"problems/{id}/testdata" / each["name"]
-        output = subprocess.run(program, input=case.read_text(), capture_output=True, text=True).stdout
+        output = subprocess.run(
+            ["timeout", "4", program], input=case.read_text(), capture_output=True, text=True
+        ).stdout
         assert each["score"] == pytest.approx(100 * official_ratio(checker, case, output))
     assert outcome.score > 0
 
