@@ -60,7 +60,8 @@ def test_fitness_is_openevolves_and_a_failure_is_no_score(result, status, score)
 
 def test_evaluators_can_use_their_folder_pools_and_compilers():
     evaluator = """
-import subprocess, sys, helper
+import getpass, subprocess, sys, helper
+getpass.getuser()
 from concurrent.futures import ProcessPoolExecutor
 def evaluate(path):
     subprocess.run(["gcc", path, "-o", "built"], check=True)

@@ -98,6 +98,7 @@ def _settle(evaluator: str, source: str, name: str) -> None:
     sys.path[:0] = [os.path.dirname(evaluator), str(INSIDE)]
     os.environ["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)])
     os.environ.update(HOME=here, TMPDIR=here, PYTHONPATH=str(INSIDE), PYTHONDONTWRITEBYTECODE="1", MPLBACKEND="agg")
+    os.environ.setdefault("USER", "sandbox")  # `getpass` would otherwise need /etc/passwd.
     if sys.platform == "linux":
         (linker := Path(here, ".compilers", "ld")).parent.mkdir()
         linker.touch(0o755)
