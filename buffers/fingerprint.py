@@ -7,10 +7,13 @@ import re
 from upslope.envs import blocks
 
 CHANCE = {"random", "secrets", "uuid", "time", "datetime", "urandom"}
+DATA_LINE = re.compile(r"START = [-\d\[\]., e+]*  #.*\n")  # Always written alike, and slow to parse.
 
 
 def fingerprint(source: str) -> bytes:
-    return hashlib.blake2b(_canonical(source).encode(errors="replace"), digest_size=16).digest()
+    data = found[0] if (found := DATA_LINE.match(source)) else ""
+    text = data + _canonical(source[len(data) :])
+    return hashlib.blake2b(text.encode(errors="replace"), digest_size=16).digest()
 
 
 def is_deterministic(source: str) -> bool:

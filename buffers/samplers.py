@@ -22,6 +22,7 @@ class Entry(NamedTuple):
     parent: int | None = None
     behaviour: str = ""
     imported: bool = False
+    walked: bool = False  # The tuner's walk ended here.
 
 
 class Rank(msgspec.Struct, tag="rank"):
@@ -141,6 +142,23 @@ class Seeds(msgspec.Struct, tag="seeds"):
         self.members = [member for member in self.members if member != id] or self.members
 
 
+class Walker(msgspec.Struct, tag="walk"):
+    """One parent: the best reply, or wherever the tuner's walk ended, which may be a little worse."""
+
+    here: Member | None = None
+
+    def add(self, entry: Entry) -> None:
+        if self.here is None or entry.walked or entry.fitness > self.here[0]:
+            self.here = entry.fitness, entry.id
+
+    def draw(self, random: Random, turn: int = 0) -> int:
+        assert self.here
+        return self.here[1]
+
+    def remove(self, id: int) -> None:
+        self.here = (-1e308, id) if self.here and self.here[1] == id else self.here  # Until any other comes.
+
+
 class State(msgspec.Struct, array_like=True):
     fitness: float
     ancestors: list[int]  # Those that were kept when it came, the nearest first.
@@ -207,7 +225,7 @@ class Puct(msgspec.Struct, tag="puct"):
                 above.update(self.states[id].ancestors)
 
 
-Sampler = Rank | Diverse | Islands | Puct | Seeds
+Sampler = Rank | Diverse | Islands | Puct | Seeds | Walker
 
 
 def _rank(random: Random, mean: float) -> int:

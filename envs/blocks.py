@@ -45,7 +45,8 @@ def parse(source: str) -> ast.Module:
 
 def syntax_fault(source: str) -> str | None:
     try:
-        parse(source)
+        with warnings.catch_warnings(action="ignore"):
+            compile(source, "program.py", "exec", dont_inherit=True)
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         return f"{type(error).__name__}: {getattr(error, 'msg', error)} (line {getattr(error, 'lineno', '?')})"
     return None

@@ -31,6 +31,18 @@ def read(path: Path, parse: Callable[[str], Any] = str) -> Any:
         raise UserError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
 
 
+def yaml_table(text: str) -> dict[str, Any]:
+    import yaml
+
+    try:
+        table = yaml.safe_load(text) or {}
+    except yaml.YAMLError as error:
+        raise ValueError(" ".join(str(error).replace('in "<unicode string>", ', "at ").split())) from None
+    if not isinstance(table, dict):
+        raise ValueError("it must hold lines of the form `key: value`")
+    return table
+
+
 def convert(data: Any, schema: type[T], where: str) -> T:
     """Check `data` against a typed schema. Text is accepted for numbers, as flags and YAML's `1e-4` need."""
     try:
@@ -95,7 +107,17 @@ def made_once(folder: Path) -> Iterator[Path | None]:
         if folder.exists():
             yield None
             return
-        shutil.rmtree(partial := folder.with_name(f".{folder.name}.partial"), ignore_errors=True)
-        partial.mkdir()
+        with beside(folder) as partial:
+            yield partial
+            partial.rename(folder)
+
+
+@contextmanager
+def beside(folder: Path, name: str = "") -> Iterator[Path]:
+    """An empty, hidden folder in which to prepare `folder`. Whatever is left of it is removed."""
+    shutil.rmtree(partial := folder.with_name(name or f".{folder.name}.partial"), ignore_errors=True)
+    try:
+        partial.mkdir(parents=True)
         yield partial
-        partial.rename(folder)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)

@@ -95,13 +95,9 @@ def restore_optimizer(checkpoint: Path, optimizer: Any) -> None:
 
 
 def _publish(run: Path, step: int, contents: Mapping[str, bytes]) -> None:
-    partial = run / FOLDER / ".partial"
-    shutil.rmtree(partial, ignore_errors=True)
-    try:
+    with files.beside(folder := run / FOLDER / name_of(step), ".partial") as partial:
         for name, content in contents.items():
             files.write(partial / name, content)
         files.sync(partial)
-        partial.rename(partial.with_name(name_of(step)))
-        files.sync(partial.parent)
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
+        partial.rename(folder)
+        files.sync(folder.parent)

@@ -60,9 +60,11 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename={"f
     # The search
     parents: Annotated[Width, about("parents drawn in a step")] = 4
     samples: Annotated[Width, about("replies for each parent")] = 8
-    edit: Annotated[Literal["diff", "rewrite", "line", "constant"], about("the edit format")] = "diff"
+    edit: Annotated[Literal["diff", "rewrite", "line", "move", "constant"], about("the edit format")] = "diff"
     details: Annotated[bool, about("put the score, feedback and advice into prompts")] = True
-    sampler: Annotated[Literal["rank", "diverse", "islands", "puct", "seeds"], about("how parents are drawn")] = "rank"
+    sampler: Annotated[
+        Literal["rank", "diverse", "islands", "puct", "seeds", "walk"], about("how parents are drawn")
+    ] = "rank"
     mean_rank: Annotated[float, Meta(gt=0, le=1000), about("rank and diverse samplers: the mean rank of a parent")] = (
         3.0
     )
@@ -78,16 +80,16 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename={"f
         bool, about("generate the next step while this one is scored, with the model one update behind")
     ] = False
     tune: Annotated[bool, about("tune promising programs' numeric constants with an optimiser")] = False
-    tune_rounds: Annotated[int, Meta(ge=0, le=900), about("programs tuned in a step, with 24 trials each")] = 2
+    tune_rounds: Annotated[int, Meta(ge=0, le=1000), about("programs tuned in a step, with 24 trials each")] = 2
     fit_trials: Annotated[Trials, about("tuning trials in a step for the numbers that its edits bring in")] = 0
-    polish_trials: Annotated[Trials, about("tuning trials in a step that move the best solution's own numbers")] = 0
+    polish_trials: Annotated[Trials, about("tuning trials in a step that move a solution's own numbers")] = 0
     polish_after: Annotated[
-        int, Meta(ge=0), about("steps before polishing begins; until then its trials fit edits")
+        int, Meta(ge=0), about("steps before other edits than moves are polished; until then, fitted")
     ] = 32
     prune_trials: Annotated[Trials, about("tuning trials in a step that delete a term or a statement")] = 0
 
     # Learning
-    reward: Annotated[Literal["rank", "gain", "score"], about("what a valid child earns")] = "rank"
+    reward: Annotated[Literal["rank", "gain", "progress", "score"], about("what a valid child earns")] = "rank"
     advantage: Annotated[
         Literal["standard", "centred", "entropic"], about("how a group's rewards become advantages")
     ] = "standard"
@@ -199,15 +201,7 @@ def as_config(settings: Settings) -> Config:
 
 
 def parse_yaml(text: str) -> Settings:
-    import yaml
-
-    try:
-        table = yaml.safe_load(text) or {}
-    except yaml.YAMLError as error:
-        raise ValueError(" ".join(str(error).replace('in "<unicode string>", ', "at ").split())) from None
-    if not isinstance(table, dict):
-        raise ValueError("it must hold lines of the form `key: value`")
-    return tidied(table)
+    return tidied(files.yaml_table(text))
 
 
 def tidied(table: dict[Any, Any]) -> Settings:

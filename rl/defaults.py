@@ -8,6 +8,7 @@ from upslope.envs.errors import UserError
 from upslope.envs.task import Task
 from upslope.rl import checkpoints, sizing
 from upslope.rl.config import LIMITS, Config, Settings, as_config, checked
+from upslope.rl.edits import move
 
 MACHINE: dict[str, Settings] = {
     "cpu": {"model": "HuggingFaceTB/SmolLM2-135M-Instruct"},
@@ -30,7 +31,22 @@ SMALL_MODEL: Settings = {
     "samples": 4,
     "learning_rate": 6e-4,
 }
-LINE_TOKENS = 24
+MOVES: Settings = {
+    "edit": "move",
+    "details": False,
+    "tune": True,
+    "tune_rounds": 0,
+    "polish_trials": 96,
+    "sampler": "walk",
+    "reward": "progress",
+    "advantage": "centred",
+    "parents": 2,
+    "samples": 12,
+    "learning_rate": 4e-4,
+    "adam_beta2": 0.9,  # Gains shrink as the search goes on, and a longer memory would shrink the updates with them.
+}
+DESIGNER_PARAMETERS = 3 * 10**9  # Below this few designs become a function that works.
+EDIT_TOKENS = {"line": 24, "move": 12}
 SOLUTIONS = 100
 
 
@@ -88,16 +104,21 @@ def _for_model(
     carried = checked(tasks[0].settings, f"The config of {tasks[0].id}") if len(tasks) == 1 else {}
     longest = carried.pop("reply_tokens", 4096)
     suited = SMALL_MODEL if parameters and parameters < SMALL_PARAMETERS else {}
-    if suited and not all(task.is_python and task.seed for task in tasks):  # With no line to finish, it writes it all.
+    has_lines = all(task.is_python and task.seed for task in tasks)
+    if suited and not has_lines:  # With no line to finish, it writes it all.
         suited, longest = {"edit": "rewrite", "learning_rate": suited["learning_rate"]}, min(longest, 512)
+    movable = bool(tasks) and all(map(move.suits, tasks))
+    if movable and given.get("edit", "move" if suited else None) == "move":
+        suited = MOVES if suited else MOVES | {"learning_rate": Config().learning_rate}
     if given.get("strategy"):  # One solution for each idea, as the model wrote it.
         warm_up = min(max(given.get("attempts", SOLUTIONS) // 3, 2), 100)
-        suited = {"edit": suited.get("edit", "rewrite"), "parents": 8, "samples": 1, "warm_up": warm_up}
+        formulas = parameters and parameters < DESIGNER_PARAMETERS and has_lines
+        suited = {"edit": "line" if formulas else "rewrite", "parents": 8, "samples": 1, "warm_up": warm_up}
         carried, limit = {}, {"attempts": SOLUTIONS}
     limit = {key: carried.pop(key) for key in carried.keys() & LIMITS} or limit
     config = as_config(settings := carried | suited | ({} if given.keys() & LIMITS else limit) | given)
     context = min(config.context, context or config.context)
-    reply = LINE_TOKENS if config.edit == "line" else min(longest, context // 2)
+    reply = EDIT_TOKENS.get(config.edit) or min(longest, context // 2)
     return {"reply_tokens": reply} | settings | {"context": context}
 
 

@@ -8,7 +8,7 @@ from upslope.buffers.records import Attempt, Key, Prompt
 from upslope.envs.outcome import Status
 from upslope.envs.task import Task
 from upslope.rl import prompts, warm
-from upslope.rl.edits import FORMATS
+from upslope.rl.edits import FORMATS, move
 from upslope.rl.edits.plan import NoEdit, Plan
 from upslope.rl.population import Population
 from upslope.rl.scoring import Scorer
@@ -32,6 +32,10 @@ class Group:
     def opener(self, random: Random) -> str:
         return random.choice(self.plan.openers) if self.plan.openers and random.random() < OPENED else ""
 
+    def child(self, reply: str, truncated: bool, random: Random) -> str:
+        source = self.plan.child(reply, truncated)
+        return warm.attach(self.start, move.redrawn(source, random) if self.plan.lead == move.LEAD else source)
+
 
 class Groups:
     def __init__(self, population: Population, scorer: Scorer) -> None:
@@ -46,16 +50,24 @@ class Groups:
         asked = Key.of(failed.id)._replace(sample=0) if failed else key
         drawn = self.population.draw(task.id, self.run.random("parent", key), key.group // len(tasks))
         parent, random = self.db.attempt(failed.parent or 0) if failed else drawn, self.run.random("edit", asked)
-        try:
-            plan = self._plan(parent, random)
-        except NoEdit:  # A program from another run may offer this format nothing to edit. The seed always does.
-            plan = self._plan(parent := self.run.seed(task), random)
-        start, notes = warm.detach(parent.source or "")[0], [prompts.failure(failed)] if failed else []
-        if config.warm_start and (own := warm.line_for(solution := self.scorer.solution(parent))):
-            start, notes = own, [*notes, warm.note(solution)]
+        notes = [prompts.failure(failed)] if failed else []
+        if config.edit == "move" and move.suits(task) and (start := move.start_at(self.scorer.solution(parent))):
+            plan = move.plan(warm.resuming(task))
+        else:
+            parent, plan = self._editable(parent, random)
+            start = warm.detach(parent.source or "")[0]
+            if config.warm_start and (own := warm.line_for(solution := self.scorer.solution(parent))):
+                start, notes = own, [*notes, warm.note(solution)]
         room = config.context - config.reply_tokens - OPENER_TOKENS * bool(plan.openers)
         prompt = prompts.build(task, parent, plan, config.details, random, lambda p: size(p) <= room, notes)
         return Group(key, parent, plan, prompt, start)
+
+    def _editable(self, parent: Attempt, random: Random) -> tuple[Attempt, Plan]:
+        try:
+            return parent, self._plan(parent, random)
+        except NoEdit:  # A program from another run may offer this format nothing to edit. The seed always does.
+            seed = self.run.seed(self.run.task(parent.task))
+            return seed, self._plan(seed, random)
 
     def _plan(self, parent: Attempt, random: Random) -> Plan:
         return FORMATS[self.config.edit if parent.source else "rewrite"](warm.detach(parent.source or "")[1], random)

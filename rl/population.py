@@ -7,7 +7,7 @@ from random import Random
 import msgspec
 
 from upslope.buffers.records import Attempt, Key
-from upslope.buffers.samplers import Diverse, Entry, Islands, Puct, Rank, Sampler, Seeds
+from upslope.buffers.samplers import Diverse, Entry, Islands, Puct, Rank, Sampler, Seeds, Walker
 from upslope.rl import warm
 from upslope.rl.config import Config
 from upslope.rl.run import Run
@@ -76,9 +76,8 @@ class Population:
         if not seed and fitness > self.floors[attempt.task] and not self.run.task(attempt.task).seed:
             sampler.remove(self.run.seed(self.run.task(attempt.task)).id)  # The statement alone has done its part.
         behaviour = self.db.behaviour(attempt.id) if isinstance(sampler, Diverse | Puct) else ""
-        sampler.add(
-            Entry(attempt.id, fitness, len(body), seed, attempt.parent, behaviour, attempt.origin == "imported")
-        )
+        imported, walked = attempt.origin == "imported", attempt.origin == "tuned" and bool(start)
+        sampler.add(Entry(attempt.id, fitness, len(body), seed, attempt.parent, behaviour, imported, walked))
         stall = self.stalls[attempt.task]
         if fitness > stall.fitness + PROGRESS * (stall.fitness - self.floors[attempt.task]):
             self.stalls[attempt.task] = Stall(fitness, -1, stall.since)
@@ -101,5 +100,6 @@ def _new_sampler(config: Config) -> Sampler:
         "islands": Islands(config.population, config.archive, [[] for _ in range(config.islands)]),
         "puct": Puct(config.archive),
         "seeds": Seeds(),
+        "walk": Walker(),
     }
     return samplers[config.sampler]

@@ -76,6 +76,12 @@ def by_gain(group: Sequence[Attempt], parent: float, span: float) -> list[float]
     return [_penalty(child) / 2 if child.fitness is None else reward(child.fitness) for child in group]
 
 
+def by_progress(group: Sequence[Attempt], parent: float, span: float) -> list[float]:
+    """For gains alone. Where failing costs nothing but its turn, a penalty would teach safe edits that do nothing."""
+    gains = [0.0 if child.fitness is None else max(child.fitness - parent, 0.0) for child in group]
+    return [math.sqrt(gain / max(span, *gains)) if gain else 0.0 for gain in gains]
+
+
 def names_a_variable(reply: str) -> bool:
     """Whether the line that finishes an edit is more than a number."""
     return bool(re.search(r"(?<![\w.])[a-zA-Z_]\w*\b(?![.(])", re.split(r"[\n#]", reply)[0]))

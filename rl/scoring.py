@@ -12,6 +12,7 @@ from upslope.envs.task import Task
 from upslope.envs.threads import Pool
 from upslope.rl.run import Run
 
+RECENT = 256
 CONFIRMATION = 4  # A noisy task's best is run this many times its `repeats` in each step that it spends on top.
 
 
@@ -20,6 +21,7 @@ class Scorer:
         self.run, self.db, self.judges = run, run.db, judges
         self.pool: Pool[int, Attempt, Outcome] = Pool(self._judge, threads=1)
         self.running: dict[int, Attempt] = {}
+        self.recent: dict[int, Any] = {}  # Solutions that a walk may go on from, which are too many to store.
         if len(judges) == 1:  # The workers of several tasks would collide.
             judges[run.tasks[0].id].spread_over_cores()
 
@@ -45,6 +47,8 @@ class Scorer:
 
     def solution(self, attempt: Attempt) -> Any:
         """A valid program's solution. One that was not kept is worked out again."""
+        if attempt.id in self.recent:
+            return self.recent[attempt.id]
         kept, task = self.db.details(attempt.id).solution, self.run.task(attempt.task)
         if kept is None and self.db.details(self.run.seed(task).id).solution is not None:
             return self._judge(attempt).solution
@@ -67,6 +71,10 @@ class Scorer:
     def _collect(self, wait_while: Callable[[], bool]) -> None:
         for id, outcome in self.pool.results(wait_while):
             attempt = self.running.pop(id)
+            if self.run.config.polish_trials and self.run.task(attempt.task).spec.resume:
+                self.recent[id] = outcome.solution
+                if len(self.recent) > RECENT:
+                    del self.recent[next(iter(self.recent))]
             self.db.finish(
                 attempt, outcome, _fitness(self.run.task(attempt.task), outcome), keep=self.run.config.warm_start
             )

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from upslope.buffers.fingerprint import fingerprint
 from upslope.buffers.records import Attempt, Key, Prompt, Rollout, Seconds
 from upslope.envs.outcome import Status
-from upslope.rl import rewards, warm
+from upslope.rl import rewards
 from upslope.rl.edits.plan import NoEdit
 from upslope.rl.generators import Generator, Reply, Request
 from upslope.rl.groups import Group, Groups
@@ -40,11 +40,11 @@ class Search:
         groups = [self.db.step(step, group) for group in range(self.config.parents)]
         replies = [child for group in groups for child in group]
         with timed(seconds, "tune"):
-            fitted, tuned, pruned = self.tuner.step(step, replies)
+            credited, tuned, pruned = self.tuner.step(step, replies)
         with timed(seconds, "other"):
             for group in groups:
-                self.reward(group, fitted)
-        newcomers = [*replies, *fitted.values(), *tuned, *pruned]
+                self.reward(group, credited)
+        newcomers = [*replies, *tuned, *pruned]
         self.close(step, replies, newcomers, seconds, [self.db.attempt(short.parent or 0) for short in pruned])
         return replies
 
@@ -60,25 +60,27 @@ class Search:
         requests = {id: self._request(id, group, openers[id]) for id, group in groups.items()}
         for endings in generator.generate(requests):
             replies = {id: _whole(endings[id], openers[id], generator.size(groups[id].prompt)) for id in endings}
-            children = [apply(id, groups[id], reply) for id, reply in replies.items()]
+            children = [self._apply(id, groups[id], reply) for id, reply in replies.items()]
             rollouts = {id: reply.rollout for id, reply in replies.items() if self.run.learns and reply.rollout}
             self.db.add(children, {groups[id].key.id: groups[id].prompt for id in replies}, rollouts)
             # A slow parent's children are likely to be slow, and should not be the last to start.
             self.scorer.begin(children, urgency=lambda child: groups[child.id].parent.seconds - 1e6 * step)
 
-    def reward(self, children: Sequence[Attempt], fitted: Mapping[int, Attempt]) -> None:
+    def reward(self, children: Sequence[Attempt], credited: Mapping[int, Attempt]) -> None:
         config, parent = self.config, self.db.attempt(children[0].parent or 0)
-        judged = [fitted.get(child.id) or self._judged_as(child) for child in children]
+        judged = [credited.get(child.id) or self._judged_as(child) for child in children]
         assert parent.fitness is not None
         if config.reward == "rank":
             earned = rewards.by_rank(judged, parent.fitness, self.population.known[parent.task])
         elif config.reward == "gain":
-            if fitted and config.edit == "line":  # A bare number's gain is the tuner's, and would teach bare numbers.
+            if credited and config.edit == "line":  # A bare number's gain is the tuner's, and would teach numbers.
                 judged = [
                     each if each.fitness is None or rewards.names_a_variable(child.reply or "") else parent
                     for each, child in zip(judged, children, strict=True)
                 ]
             earned = rewards.by_gain(judged, parent.fitness, self.population.span(parent.task))
+        elif config.reward == "progress":
+            earned = rewards.by_progress(judged, parent.fitness, self.population.span(parent.task))
         else:
             maximise = self.run.task(parent.task).spec.direction == "max"
             earned = rewards.by_score(judged, maximise, config.shaping.get(parent.task))
@@ -106,21 +108,20 @@ class Search:
         prompt = Prompt(group.prompt.user, group.prompt.prefill + opener)
         return Request(prompt, self.run.random("reply", Key.of(id)).getrandbits(31), group.plan.stop)
 
+    def _apply(self, id: int, group: Group, reply: Reply) -> Attempt:
+        attempt = Attempt(id, group.parent.task, "reply", group.parent.id, reply=reply.text, tokens=reply.tokens)
+        try:
+            attempt.source = group.child(reply.text, reply.truncated, self.run.random("child", Key.of(id)))
+            attempt.fingerprint = fingerprint(attempt.source)
+        except NoEdit as reason:
+            attempt.status, attempt.feedback = Status.NO_EDIT, str(reason)
+        return attempt
+
     def _judged_as(self, child: Attempt) -> Attempt:
         """A repeat that the lazy level forgives earns what its twin did."""
         if child.twin is None or rewards.is_lazy(child, self.config.lazy):
             return child
         return self.db.attempt(child.twin)
-
-
-def apply(id: int, group: Group, reply: Reply) -> Attempt:
-    attempt = Attempt(id, group.parent.task, "reply", group.parent.id, reply=reply.text, tokens=reply.tokens)
-    try:
-        attempt.source = warm.attach(group.start, group.plan.child(reply.text, reply.truncated))
-        attempt.fingerprint = fingerprint(attempt.source)
-    except NoEdit as reason:
-        attempt.status, attempt.feedback = Status.NO_EDIT, str(reason)
-    return attempt
 
 
 def _whole(ending: Reply, opener: str, prompt_tokens: int) -> Reply:

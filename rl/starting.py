@@ -6,7 +6,7 @@ from random import Random
 
 from upslope.buffers.database import Database
 from upslope.buffers.fingerprint import fingerprint
-from upslope.buffers.records import Attempt, Key
+from upslope.buffers.records import MAX_WIDTH, Attempt, Key
 from upslope.envs import adapters
 from upslope.envs.errors import UserError
 from upslope.envs.judge import Judge
@@ -15,7 +15,7 @@ from upslope.envs.task import Task, load_task, locate
 from upslope.rl import checkpoints, continuing, importing, tracking
 from upslope.rl.config import Config, Settings, as_config
 from upslope.rl.defaults import model_name
-from upslope.rl.edits import FORMATS
+from upslope.rl.edits import FORMATS, PYTHON_FORMATS
 from upslope.rl.edits.plan import NoEdit
 from upslope.rl.run import BEST, CONFIG, DATABASE, Run, exists
 
@@ -69,8 +69,10 @@ def score_seeds(judge: Judge) -> list[Outcome]:
 
 
 def check_settings(config: Config, tasks: list[Task], learns: bool) -> None:
-    if config.generator == "random" and (learns or config.edit not in ("line", "constant")):
-        raise UserError("`--generator random` has no model: it suits `search`, with `line` or `constant` edits.")
+    if config.generator == "random" and (learns or config.edit not in PYTHON_FORMATS):
+        raise UserError(
+            "`--generator random` has no model: it suits `search`, with `line`, `move` or `constant` edits."
+        )
     if config.strategy:
         from upslope.rl.ideation.step import check
 
@@ -78,6 +80,9 @@ def check_settings(config: Config, tasks: list[Task], learns: bool) -> None:
     tracking.check(config)
     if learns and config.samples < 2:
         raise UserError("Training compares a parent's replies with each other, so --samples must be at least 2.")
+    other_trials = config.fit_trials or config.prune_trials or config.polish_trials
+    if config.parents + config.tune_rounds + 3 * bool(other_trials) > MAX_WIDTH:
+        raise UserError(f"--parents and --tune-rounds together must be below {MAX_WIDTH - 2:,}.")
     if config.reply_tokens >= config.context:
         raise UserError(
             f"--reply-tokens {config.reply_tokens} leaves no room for a prompt in a context of {config.context}."
@@ -93,7 +98,7 @@ def check_settings(config: Config, tasks: list[Task], learns: bool) -> None:
             )
         if config.ahead and task.noisy:
             raise UserError(f"--ahead does not suit {task.id}: a noisy task's best is confirmed between steps.")
-        if (config.edit in ("line", "constant") or config.generator == "random") and not (task.is_python and task.seed):
+        if config.edit in PYTHON_FORMATS and not (task.is_python and task.seed):
             raise UserError(f"`--edit {config.edit}` needs a seed in Python, which {task.id} does not have.")
         try:
             FORMATS[config.edit](task.seed, Random())

@@ -3,17 +3,24 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from upslope.buffers.records import MAX_WIDTH, Attempt, Key
 from upslope.rl import tuning, warm
 from upslope.rl.config import Config
+from upslope.rl.edits import move
 from upslope.rl.population import Population
 from upslope.rl.scoring import Scorer
+from upslope.rl.tuning import Trials, fitness_of
+from upslope.rl.walking import Walk
 
-PRUNING_LOSS = 0.001  # What a shorter program may lose, as a share of the gain over the seed.
+# What a shorter program, and a step of a walk, may lose, as shares of the gain over the seed.
+PRUNING_LOSS, SLACK = 0.001, 0.004
+STOCK_MOVES = ("spot * noise", "wave")  # For a run whose model writes none.
 
 
 class Tuned(NamedTuple):
-    fitted: dict[int, Attempt]  # Each valid reply, by its id, with the best numbers found for its edit.
+    credited: dict[int, Attempt]  # Each valid reply, by its id, at the best that its trials made of it.
     improved: list[Attempt]
     pruned: list[Attempt]  # Each takes the place of its parent.
 
@@ -28,7 +35,7 @@ class Tuner:
     def __init__(self, population: Population, scorer: Scorer) -> None:
         self.population, self.scorer, self.run, self.config = population, scorer, scorer.run, scorer.run.config
         self.tasks = [task for task in self.run.tasks if task.is_python and self.config.tune]
-        self.polished = [task for task in self.tasks if task.spec.resume and not task.noisy]
+        self.polished = [task for task in self.tasks if move.suits(task)]
 
     def step(self, step: int, replies: Sequence[Attempt]) -> Tuned:
         """Each part is one more group of the step. Their keys rise in the order of running, as twins need."""
@@ -36,24 +43,31 @@ class Tuner:
             return Tuned({}, [], [])
         config, ids = self.config, [task.id for task in self.tasks]
         valid = [reply for reply in replies if reply.fitness is not None and reply.task in ids]
+        moves = [reply for reply in valid if move.is_move(reply.source)] if config.edit == "move" else []
+        valid = [reply for reply in valid if not (moves and move.is_move(reply.source))]
         first, rounds = config.parents + bool(config.fit_trials), range(config.tune_rounds)
         fitted = self.fit(Key(step, config.parents), valid) if config.fit_trials else {}
         children = [fitted.get(reply.id, reply) for reply in valid]
         improved = [best for turn in rounds for best in self.optimise(Key(step, first + turn), turn, children)]
         pruned = self.prune(Key(step, first + len(rounds)))
+        last, walked = Key(step, first + len(rounds) + 1), Tuned({}, [], [])
+        if moves and config.polish_trials >= len(ids):
+            walked = self.walk(last, moves)
         # Begun at once, polishing would outrun the model's formulas before they had found a good place to start.
-        if self.polished and step > config.polish_after:
-            self.polish(Key(step, first + len(rounds) + 1))
-        return Tuned(fitted, improved, pruned)
+        elif self.polished and config.edit != "move" and step > config.polish_after:
+            self.polish(last)
+        return Tuned(fitted | walked.credited, [*fitted.values(), *improved, *walked.improved], pruned)
 
     def fit(self, key: Key, valid: Sequence[Attempt]) -> dict[int, Attempt]:
         config, pairs = self.config, [(child, self.run.db.attempt(child.parent or 0)) for child in valid]
-        spare = config.polish_trials if self.polished and key.step <= config.polish_after else 0
-        return tuning.fit(tuning.Trials(self.scorer, key), pairs, min(config.fit_trials + spare, MAX_WIDTH))
+        spare = (
+            config.polish_trials if self.polished and config.edit != "move" and key.step <= config.polish_after else 0
+        )
+        return tuning.fit(Trials(self.scorer, key), pairs, min(config.fit_trials + spare, MAX_WIDTH))
 
     def optimise(self, key: Key, turn: int, children: Sequence[Attempt]) -> list[Attempt]:
         """In turn the step's best new program, and an established one."""
-        trials = tuning.Trials(self.scorer, key)
+        trials = Trials(self.scorer, key)
         pairs, established = divmod(key.step * self.config.tune_rounds + turn, 2)
         task = self.tasks[pairs % len(self.tasks)].id
         new = sorted((child for child in children if child.task == task), key=lambda child: -(child.fitness or 0.0))
@@ -61,7 +75,7 @@ class Tuner:
         return tuning.optimise(trials, start)
 
     def prune(self, key: Key) -> list[Attempt]:
-        trials = tuning.Trials(self.scorer, key)
+        trials = Trials(self.scorer, key)
         start = self.population.draw(self.tasks[key.step % len(self.tasks)].id, trials.random)
         if not (self.config.prune_trials and Key.of(start.id).step):  # A seed's idle terms are there to be edited.
             return []
@@ -71,5 +85,30 @@ class Tuner:
         """The result is on record, but is no parent: it would crowd out the formulas."""
         task = self.polished[key.step % len(self.polished)]
         # Not of the trials to come, which an interrupted step may have stored already.
-        best = self.run.db.best(task.id, before=key) or self.run.seed(task)
-        tuning.polish(tuning.Trials(self.scorer, key), best, self.config.polish_trials, warm.resuming(task) or "")
+        walk = self._walk_from(self.run.db.best(task.id, before=key) or self.run.seed(task), Trials(self.scorer, key))
+        walk.go(dict(enumerate(move.program(walk.resume, each) for each in STOCK_MOVES)), self.config.polish_trials)
+
+    def walk(self, key: Key, replies: Sequence[Attempt]) -> Tuned:
+        """On each task, from the parent of its best reply. A reply is credited with the most that its move gained."""
+        trials, tuned = Trials(self.scorer, key), Tuned({}, [], [])
+        tasks = list(dict.fromkeys(reply.task for reply in replies))
+        for task in tasks:
+            own = {reply.id: reply for reply in replies if reply.task == task}
+            parents = {id: self.run.db.attempt(reply.parent or 0) for id, reply in own.items()}
+            start = parents[max(own, key=lambda id: fitness_of(own[id]))]
+            if self.config.sampler == "walk":  # Replies that were generated ahead have an older parent.
+                start = self.population.draw(task, trials.random)
+            walk = self._walk_from(start, trials)
+            siblings = [id for id in own if parents[id].id == walk.here.id]
+            walk.advance(siblings, [own[id] for id in siblings])
+            moves = {id: warm.detach(reply.source or "")[1] for id, reply in own.items()}
+            walk.go(moves, self.config.polish_trials // len(tasks) - 1)
+            for id, gain in walk.gains.items():
+                tuned.credited[id] = replace(own[id], fitness=fitness_of(parents[id]) + gain)
+            if walk.here.origin == "tuned" and walk.here.id >= key.id:
+                tuned.improved.append(walk.here)
+        return tuned
+
+    def _walk_from(self, start: Attempt, trials: Trials) -> Walk:
+        resume = warm.resuming(self.run.task(start.task))
+        return Walk(trials, start, resume, SLACK * self.population.span(start.task))

@@ -1,7 +1,6 @@
 """Trials that need no model. A small model is poor at numbers and useful for structure, so these do the numbers."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from itertools import cycle, islice
 from random import Random
 
@@ -14,7 +13,6 @@ from upslope.rl.scoring import Scorer
 
 POPULATION, GENERATIONS = 12, 2  # Short rounds, each from a new start, did better than long ones.
 FIT_ROUNDS = 3
-POLISH_ROUND, POLISH_DECADES = 7, (-2.3, -0.3)
 
 
 class Trials:
@@ -48,7 +46,7 @@ def fit(trials: Trials, children: Sequence[tuple[Attempt, Attempt]], budget: int
     places = {child.id: _new_places(child, parent) for child, parent in children}
     going = [id for id in best if places[id]]
     for turn in range(FIT_ROUNDS if going else 0):
-        gains = {id: _fitness(best[id]) - _fitness(parents[id]) for id in going}
+        gains = {id: fitness_of(best[id]) - fitness_of(parents[id]) for id in going}
         # The last round is for those that have gained most.
         chosen = sorted(going, key=lambda id: -gains[id])[: len(going) if turn < FIT_ROUNDS - 1 else 4]
         ids = list(islice(cycle(chosen), (budget + turn) // FIT_ROUNDS))
@@ -56,21 +54,8 @@ def fit(trials: Trials, children: Sequence[tuple[Attempt, Attempt]], budget: int
             (trials.db.attempt(id), _refit(_body(best[id]), places[id], gains[id], trials.random)) for id in ids
         ]
         for id, trial in zip(ids, trials.run(variants), strict=True):
-            best[id] = max(best[id], trial, key=_fitness)
+            best[id] = max(best[id], trial, key=fitness_of)
     return best
-
-
-def polish(trials: Trials, start: Attempt, budget: int, resume: str) -> None:
-    """The numbers of the solution itself, an item at a time. Moves that each gain are then tried together."""
-    random = np.random.default_rng(trials.random.getrandbits(32))
-    for size in np.diff([*range(0, budget, POLISH_ROUND), budget]):
-        if (values := _numbers(trials.scorer.solution(start))) is None:
-            return
-        moves = [_move(values, random) for _ in range(size - 1)]
-        singles = trials.run([(start, _holding(values + move, resume)) for move in moves])
-        gains = [move for move, trial in zip(moves, singles, strict=True) if _fitness(trial) > _fitness(start)]
-        together = np.sum(gains, 0) if len(gains) > 1 else _move(values, random)
-        start = max(start, *singles, *trials.run([(start, _holding(values + together, resume))]), key=_fitness)
 
 
 def optimise(trials: Trials, start: Attempt) -> list[Attempt]:
@@ -88,7 +73,7 @@ def optimise(trials: Trials, start: Attempt) -> list[Attempt]:
 
     def losses(columns: np.ndarray) -> list[float]:
         tried = trials.run([(start, constants.with_values(body, found, each)) for each in columns.T])
-        return [-_fitness(trial if trial.twin is None else trials.db.attempt(trial.twin)) for trial in tried]
+        return [-fitness_of(trial if trial.twin is None else trials.db.attempt(trial.twin)) for trial in tried]
 
     with np.errstate(all="ignore"):
         differential_evolution(
@@ -103,7 +88,7 @@ def optimise(trials: Trials, start: Attempt) -> list[Attempt]:
             vectorized=True,
             updating="deferred",
         )
-    best = max([start, *trials.done], key=_fitness)
+    best = max([start, *trials.done], key=fitness_of)
     return [] if best is start else [best]
 
 
@@ -111,7 +96,7 @@ def prune(trials: Trials, start: Attempt, budget: int, tolerance: float) -> list
     """The shortest of some pruned variants that lose no more than `tolerance`, if there is one."""
     variants = pruning.variants(_body(start))
     tried = trials.run([(start, body) for body in trials.random.sample(variants, min(budget, len(variants)))])
-    kept = [trial for trial in tried if _fitness(trial) >= _fitness(start) - tolerance]
+    kept = [trial for trial in tried if fitness_of(trial) >= fitness_of(start) - tolerance]
     return sorted(kept, key=lambda trial: len(trial.source or ""))[:1]
 
 
@@ -144,30 +129,9 @@ def _refit(body: str, places: Sequence[int], gain: float, random: Random) -> str
     return constants.with_values(body, [constant], [value])
 
 
-def _numbers(solution: object) -> np.ndarray | None:
-    """A solution that is a list or a table of numbers, and fits into a program."""
-    with suppress(TypeError, ValueError):
-        if (values := np.array(solution, float)).ndim and values.size and warm.line_for(solution):
-            return values
-    return None
-
-
-def _holding(values: np.ndarray, resume: str) -> str:
-    return warm.attach(warm.line_for(values.tolist()), resume)
-
-
-def _move(values: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """By anything from a hair to half the range: one row of a table, or a stretch of a plain list."""
-    move, reach = np.zeros_like(values), (np.ptp(values) or 1.0) * 10 ** random.uniform(*POLISH_DECADES)
-    width = int(len(values) ** random.uniform(0, 0.8)) if values.ndim == 1 else 1
-    first = random.integers(1 - width, len(values))
-    move[max(first, 0) : first + width] = reach * random.normal(size=values.shape[1:]) / width**0.5
-    return move
-
-
 def _body(attempt: Attempt) -> str:
     return warm.detach(attempt.source or "")[1]
 
 
-def _fitness(attempt: Attempt) -> float:
+def fitness_of(attempt: Attempt) -> float:
     return -1e300 if attempt.fitness is None else attempt.fitness

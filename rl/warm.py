@@ -5,7 +5,10 @@ other. Prompts, edits and the tuner see the program without that line.
 """
 
 import re
+from contextlib import suppress
 from typing import Any
+
+import numpy as np
 
 from upslope.envs import blocks
 from upslope.envs.task import MAX_PROGRAM_CHARS, Task
@@ -19,6 +22,14 @@ def line_for(solution: Any) -> str:
     """Nothing, where there is no solution or it would leave the program too little room."""
     line = f"START = {solution!r}  # The solution that this program starts from.\n"
     return line if solution is not None and len(line) <= 0.9 * MAX_PROGRAM_CHARS else ""
+
+
+def numbers(solution: Any) -> np.ndarray:
+    """Empty, unless the solution is a list or a table of numbers."""
+    with suppress(TypeError, ValueError, OverflowError):
+        if (values := np.array(solution, float)).ndim:
+            return values
+    return np.empty(0)
 
 
 def detach(source: str) -> tuple[str, str]:
@@ -38,9 +49,7 @@ def note(solution: Any) -> str:
     return NOTE.format(f"a list of {len(solution)} items" if isinstance(solution, list) else "as plain data")
 
 
-def resuming(task: Task) -> str | None:
+def resuming(task: Task) -> str:
     """The seed, with the task's `resume` for its first block: a program that only hands `START` back."""
-    if not task.spec.resume:
-        return None
     parts = blocks.split(task.seed)
-    return "".join([parts[0], task.spec.resume, *parts[2:]])
+    return "".join([parts[0], task.spec.resume or parts[1], *parts[2:]])

@@ -4,10 +4,9 @@ import argparse
 import os
 import signal
 import sys
-import threading
-import time
 
 from upslope import cli, search
+from upslope.rl.parent import end_with
 from upslope.terminal import Answer
 
 
@@ -26,13 +25,7 @@ def under_launcher() -> None:
     launcher = psutil.Process(os.getppid())
     if "OMP_NUM_THREADS" not in launcher.environ():
         os.environ.pop("OMP_NUM_THREADS", None)
-
-    def watch() -> None:
-        while os.getppid() == launcher.pid:
-            time.sleep(0.1)
-        os.kill(os.getpid(), signal.SIGTERM)
-
-    threading.Thread(target=watch, daemon=True).start()
+    end_with(launcher.pid, signal.SIGTERM)
 
 
 if __name__ == "__main__":

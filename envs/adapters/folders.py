@@ -8,8 +8,6 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from upslope.envs import files
 from upslope.envs.adapters import INSIDE
 from upslope.envs.errors import UserError, suggest
@@ -27,16 +25,7 @@ OUTPUT = re.compile(r"(runs|openevolve_output|logs?|out(put)?s?|results?|inside|
 
 
 def table(path: Path) -> dict[str, Any]:
-    def parse(text: str) -> dict[str, Any]:
-        try:
-            parsed = yaml.safe_load(text) or {}
-        except yaml.YAMLError as error:
-            raise ValueError(" ".join(str(error).split())) from None
-        if not isinstance(parsed, dict):
-            raise ValueError("it must hold lines of the form `key: value`")
-        return parsed
-
-    return files.read(path, parse)
+    return files.read(path, files.yaml_table)
 
 
 def matching(folder: Path, patterns: Sequence[str]) -> list[str]:

@@ -4,8 +4,6 @@ import hashlib
 import os
 import re
 import signal
-import threading
-import time
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import as_completed
@@ -21,6 +19,7 @@ from upslope.envs.task import Task
 from upslope.rl import checkpoints, continuing, loop, starting
 from upslope.rl.analysis.comparison import Cell
 from upslope.rl.config import Settings, as_config
+from upslope.rl.parent import end_with
 
 
 class Job(NamedTuple):
@@ -93,11 +92,5 @@ def _run(job: Job, folder: Path, defaults: Settings) -> dict[str, Any]:
 
 def _follow(parent: int) -> None:
     """Ctrl-C is for the parent to handle, and a search does not outlive it."""
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.1)
-        os.kill(os.getpid(), signal.SIGKILL)
-
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=watch, daemon=True).start()
+    end_with(parent, signal.SIGKILL)

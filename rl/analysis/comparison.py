@@ -48,7 +48,7 @@ def summarise(folder: Path, manifest: Manifest) -> tuple[dict[str, Any], dict[st
     """By task and arm, the figures and the curves of those runs that have begun."""
     rows: dict[str, dict[str, list[dict[str, Any]]]] = defaultdict(lambda: defaultdict(list))
     curves: dict[str, dict[str, list[Curve]]] = defaultdict(lambda: defaultdict(list))
-    directions = {}
+    directions, problems = {}, defaultdict[str, dict[str, Any]](dict)
     for cell in manifest.cells:
         if exists(folder / cell.run):
             with Run.open(folder / cell.run) as run:
@@ -60,12 +60,17 @@ def summarise(folder: Path, manifest: Manifest) -> tuple[dict[str, Any], dict[st
                     )
                     curves[task.id][cell.arm].append(measures.curve(run, task))
                     directions[task.id] = task.spec.direction
-    tasks = {id: _task(rows[id], curves[id], directions[id], manifest.reference) for id in rows}
+                    problems[task.id][cell.arm] = task.spec.params, task.data
+    tasks = {id: _task(rows[id], curves[id], directions[id], manifest.reference, problems[id]) for id in rows}
     return tasks, curves
 
 
 def _task(
-    rows: dict[str, list[dict[str, Any]]], curves: dict[str, list[Curve]], direction: str, reference: str
+    rows: dict[str, list[dict[str, Any]]],
+    curves: dict[str, list[Curve]],
+    direction: str,
+    reference: str,
+    problems: dict[str, Any],
 ) -> dict[str, Any]:
     # Every run is cut where the shortest one ended.
     budgets = {
@@ -74,14 +79,21 @@ def _task(
     for arm in rows:
         for row, line in zip(rows[arm], curves[arm], strict=True):
             row |= {name: line.at(EQUAL[name], budget) for name, budget in budgets.items()}
-    arms = {arm: _arm(rows[arm], rows.get(reference, []) if arm != reference else [], direction) for arm in rows}
-    for arm in arms if reference in arms else []:
+    # Under other parameters or data an arm's own scores mean something else, and only the tests compare.
+    alike = [arm for arm in rows if problems[arm] == problems.get(reference)]
+    arms = {
+        arm: _arm(rows[arm], rows.get(reference, []) if arm != reference else [], direction, arm in alike)
+        for arm in rows
+    }
+    for arm in alike:
         goal = fmean(row["at_equal_attempts"] for row in rows[reference])
         arms[arm]["attempts_to_match"] = _attempts_to_reach(goal, curves[arm], direction)
     return {"direction": direction, "equal": {EQUAL[name]: budget for name, budget in budgets.items()}, "arms": arms}
 
 
-def _arm(rows: Sequence[dict[str, Any]], others: Sequence[dict[str, Any]], direction: str) -> dict[str, Any]:
+def _arm(
+    rows: Sequence[dict[str, Any]], others: Sequence[dict[str, Any]], direction: str, alike: bool
+) -> dict[str, Any]:
     figures = {}
     for name in dict.fromkeys(name for row in rows for name in row if name != "run"):
         each = [row.get(name) for row in rows]
@@ -90,7 +102,7 @@ def _arm(rows: Sequence[dict[str, Any]], others: Sequence[dict[str, Any]], direc
         figure |= noise.estimate(values)._asdict() if values else {}
         # An arm whose program failed on some seed has no mean to compare.
         whole = len(values) == len(rows) and len(against) == len(others) > 0
-        if whole and (name in (*SCORES, *EQUAL, *SHARES) or name.startswith("test ")):
+        if whole and (name in SHARES or (alike and name in (*SCORES, *EQUAL)) or name.startswith("test ")):
             figure["difference"] = noise.estimate(values, against)._asdict()
             figure["verdict"] = noise.verdict(values, against, direction == "max" or name in SHARES)
         figures[name] = figure

@@ -6,10 +6,11 @@ from typing import Any
 
 from upslope.envs import suites
 from upslope.envs.errors import UserError
-from upslope.envs.task import load_tasks
+from upslope.envs.task import Task, load_tasks
 from upslope.rl import checkpoints, loop
 from upslope.rl.analysis import batch, comparison
 from upslope.rl.config import Settings, as_config, as_settings
+from upslope.rl.edits import move
 from upslope.rl.run import Run, exists
 
 STEPS, SEEDS, K = 10, 5, 5
@@ -32,19 +33,18 @@ def evaluate(
     models = {checkpoints.settings_of(adapter)["model"] for adapter in adapters}
     if len(models) > 1:
         raise UserError(f"These checkpoints have different base models: {', '.join(sorted(models))}.")
-    settings = {"model": models.pop(), "steps": STEPS} | _inherited(adapters[-1], given) | given
-    config = as_config(settings)
+    config = as_config(settings := {"model": models.pop(), "steps": STEPS} | given)
     labels = {adapter: f"{adapter.parents[1].name} {adapter.name}" for adapter in adapters} | {
         adapters[-1]: "checkpoint"
     }
     if len(set(labels.values())) < len(labels):
         labels = {adapter: str(adapter) for adapter in adapters} | {adapters[-1]: "checkpoint"}
-    arms = {"base": settings} | {labels[adapter]: settings | {"checkpoint": str(adapter)} for adapter in adapters}
     work = []
     for task in load_tasks(
         suites.expand(config.task, config.param, config.data), config.param, config.data, config.timeout
     ):
-        known = batch.identity(task, settings)
+        base, known = _inherited(adapters[-1], task, given) | settings, batch.identity(task, settings)
+        arms = {"base": base} | {labels[adapter]: base | {"checkpoint": str(adapter)} for adapter in adapters}
         work += [batch.job(task, known, arm, config.seed + n, arms[arm], False) for n in range(seeds) for arm in arms]
     folder = Path(config.out or "runs/evaluations")
     manifest = comparison.Manifest(
@@ -82,11 +82,14 @@ def _adapters(name: str, along: int) -> list[Path]:
     return [kept[-(-len(kept) * n // along) - 1] for n in range(1, along + 1)] if kept else [newest]
 
 
-def _inherited(adapter: Path, given: Settings) -> Settings:
+def _inherited(adapter: Path, task: Task, given: Settings) -> Settings:
     if not exists(adapter.parent.parent):
         return {}
     with Run.open(adapter.parent.parent) as run:
         settings = {key: value for key, value in as_settings(run.config).items() if key in INHERITED.split()}
-    if given.get("edit", settings["edit"]) != settings["edit"]:
+    edit = given.get("edit", settings["edit"])
+    if "move" in (edit, settings["edit"]) and not (edit == settings["edit"] and move.suits(task)):
+        return {}  # Moves have settings of their own, which suit no other edits.
+    if edit != settings["edit"]:
         del settings["reply_tokens"]
     return settings

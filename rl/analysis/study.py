@@ -22,7 +22,7 @@ KINDS: dict[str, Settings] = {
     "frozen": {},
     "best-of-n": {"sampler": "seeds"},
     "random-edits": {"generator": "random"},
-    "constants": {"generator": "random", "edit": "constant"},
+    "constants": {"generator": "random", "edit": "constant", "polish_after": 10**9},
 }
 MAX_RUNS = 10_000
 Seed = Annotated[int, Meta(ge=0, lt=1 << 32)]

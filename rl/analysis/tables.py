@@ -37,10 +37,7 @@ def rows(id: str, task: dict[str, Any], k: int, reference: str) -> list[list[str
     table += [
         [label, *(_cell(arm["figures"].get(name, {})) for arm in arms.values())] for name, label in labels.items()
     ]
-    matches = [arm.get("attempts_to_match") for arm in arms.values()]
-    table += [[f"attempts to match {reference}", *("never" if n is None else f"{n:,}" for n in matches)]] * (
-        reference in arms
-    )
+    table.append([f"attempts to match {reference}", *map(_match, arms.values())])
     return [row for row in table if any(row[1:])]
 
 
@@ -63,6 +60,12 @@ def legend(reference: str) -> str:
         f"Means over seeds, with 95% bootstrap intervals. Against {reference}: "
         "+ better, - worse, ~ within noise, ? too few seeds to tell."
     )
+
+
+def _match(arm: dict[str, Any]) -> str:
+    if "attempts_to_match" not in arm:
+        return ""
+    return "never" if arm["attempts_to_match"] is None else f"{arm['attempts_to_match']:,}"
 
 
 def _cell(figure: dict[str, Any]) -> str:

@@ -10,5 +10,7 @@ FORMATS: dict[str, Callable[[str, Random], Plan]] = {
     "diff": diff.plan,
     "rewrite": rewrite.plan,
     "line": line.plan,
+    "move": line.plan,  # For a parent whose solution cannot be moved. Moves themselves need the task.
     "constant": constant.plan,
 }
+PYTHON_FORMATS = ("line", "move", "constant")  # These need a seed in Python, and work without a model too.

@@ -28,9 +28,10 @@ def plan(parent: str, random: Random) -> Plan:
 
 def commented(parent: str, site: Site, comment: str, random: Random) -> Plan:
     """For ideation: a new formula under a comment. Given only `x = |`, a very small model writes no formula."""
-    at = parent.rfind("\n", 0, site.start) + 1
-    start = f"{random.choice(site.names or ['0'])} {random.choice('+-')} {random.choice([0.5, 2, 10, 50])} *"
-    head = f"{parent[:at]}{_indent(parent, site)}# {comment}\n{parent[at : site.start]}{start}"
+    first = f"{random.choice(['', '-'])}{random.choice(site.names or ['0'])}"
+    start = f"{first} {random.choice('+-')} {random.choice([0.5, 2, 10, 50])} *"
+    at, opener = parent.rfind("\n", 0, site.start) + 1, random.choice(_openers(parent, site) or [""])
+    head = f"{parent[:at]}{_indent(parent, site)}# {comment}\n{parent[at : site.start]}{start}{opener}"
     return _finishing(parent, site, head)
 
 
@@ -72,7 +73,7 @@ def lines(parent: str, site: Site, random: Random) -> Plan:
 
 
 def _finishing(parent: str, site: Site, head: str, openers: tuple[str, ...] = ()) -> Plan:
-    apply = partial(_finish, head, parent[site.end :], site.nested)
+    apply = partial(finish, head, parent[site.end :], site.nested)
     # Whatever follows an argument would be thrown away, and be trained on for nothing.
     return Plan(parent, INSTRUCTIONS, apply, blocks.without_markers(head), "\n#" + "," * site.nested, openers=openers)
 
@@ -94,7 +95,7 @@ def _indent(parent: str, site: Site) -> str:
     return line[: len(line) - len(line.lstrip())]
 
 
-def _finish(head: str, tail: str, nested: bool, reply: str) -> str:
+def finish(head: str, tail: str, nested: bool, reply: str) -> str:
     ending = re.split(r"[\n#,]" if nested else r"[\n#]", reply)[0].strip()
     if nested:
         ending = _first_argument(ending)
@@ -110,7 +111,7 @@ def _finish_lines(head: str, tail: str, indent: str, reply: str) -> str:
     """The reply's whole lines, as far as they stay in the statement's own block."""
     first, *rest = reply.partition("#")[0].split("\n")
     more = re.match(rf"(?:\n{indent}(?!return\b).*\S.*)*", "".join(f"\n{line}" for line in rest[:-1]))
-    return _finish(head, (more[0] if more else "") + tail, False, first)
+    return finish(head, (more[0] if more else "") + tail, False, first)
 
 
 def _first_argument(text: str) -> str:

@@ -180,9 +180,7 @@ def replacing(folder: Path) -> Iterator[Path]:
     """A folder to fill, which takes the place of an earlier export only once it is whole."""
     if folder.exists() and not (folder / MARK).exists():
         raise UserError(f"{folder} exists and is not from an earlier export. Choose another --out.")
-    shutil.rmtree(partial := folder.with_name(f".{folder.name}.partial"), ignore_errors=True)
-    try:
-        partial.mkdir(parents=True)
+    with files.beside(folder) as partial:
         yield partial
         files.write_json(
             partial / MARK, [str(path.relative_to(partial)) for path in partial.rglob("*") if path.is_file()]
@@ -193,5 +191,3 @@ def replacing(folder: Path) -> Iterator[Path]:
             shutil.copytree(partial, folder, dirs_exist_ok=True, copy_function=os.replace)
         else:
             partial.rename(folder)
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)

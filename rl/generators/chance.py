@@ -35,6 +35,8 @@ def _finish(code: str, random: Random) -> str:
             return f"{random.choice(functions)}({expression(depth - 1)})"
         return f"{expression(depth - 1)} {random.choice('+-*/')} {expression(depth - 1)}"
 
+    if re.search(r"[=*] \w+$", code):  # An opener that is whole already.
+        return random.choice(["", f"{random.choice('+-*/')} {expression(1)}"])
     if code.endswith(("<", ">", "==", "%")) and random.random() < 0.7:
         return number()
     return expression(2) if code else str(random.random())

@@ -106,8 +106,8 @@ class Ideation:
         designs = self.ask(questions, self.thinker)
         for key in stimuli:
             if idea := designs[f"design/{key.id}"].value:
-                question = waypoints.code(task, idea, self.coder[0].edit == "line", self.run.random("site", key))
-                questions[f"code/{key.id}"] = question
+                form = waypoints.formula if self.coder[0].edit == "line" else waypoints.block
+                questions[f"code/{key.id}"] = form(task, idea, self.run.random("site", key))
         answers = designs | self.ask(
             {name: each for name, each in questions.items() if name not in designs}, self.coder
         )

@@ -1,14 +1,13 @@
 """The four stages from a word to a program: properties, observation, design, code.
 
-A capable model answers in JSON and writes the whole block. A very small one finishes a sentence that is begun for it,
-and then one expression, under its idea as a comment.
+A capable model answers in JSON and writes the whole block. A small one finishes a sentence that is begun for it, and
+then a single formula, under its idea as a comment.
 """
 
 import builtins
 import json
 import re
 import symtable
-import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
 from random import Random
@@ -59,13 +58,24 @@ def design(task: Task, observations: Sequence[str], small: bool) -> Question:
     return _json(f"{_problem(task)}\n\n{ask}", "design", wanted)
 
 
-def code(task: Task, idea: str, small: bool, random: Random) -> Question:
-    if small:
-        plan = _expression(task.seed, idea, random)
-        # The function alone, so that the names in sight are the ones that it has.
-        function = (plan.lead or "")[(plan.lead or "").rfind("\ndef ") + 1 :]
-        prompt = Prompt(f"{_problem(task)}\n\nWrite a formula that follows its comment.", f"```python\n{function}")
-        return Question(prompt, partial(_program, task, plan, small), plan.stop)
+def formula(task: Task, idea: str, random: Random) -> Question:
+    formulas = [site for site in sites(task.seed) if not site.nested]
+    site = random.choice([site for site in formulas if site.weight == max(each.weight for each in formulas)])
+    plan = line.commented(task.seed, site, "".join(filter(str.isprintable, idea)).replace("EVOLVE-BLOCK", ""), random)
+
+    def read(reply: str, truncated: bool) -> str:
+        source = _program(task, plan, reply, truncated)
+        if unknown := sorted(_undefined(source) - _undefined(task.seed)):
+            raise NoEdit(f"It uses {', '.join(unknown)}, which the function does not have.")
+        return source
+
+    # The function alone, so that the names in sight are the ones that it has.
+    function = (plan.lead or "")[(plan.lead or "").rfind("\ndef ") + 1 :]
+    ask = f"{_problem(task)}\n\nWrite a formula that follows its comment."
+    return Question(Prompt(ask, f"```python\n{function}"), read, plan.stop)
+
+
+def block(task: Task, idea: str, random: Random) -> Question:
     plan = rewrite.plan(task.seed, random)
     shown = f"This program shows the interface:\n```{task.spec.language}\n{task.seed}```\n\n" if task.seed else ""
     what = (
@@ -75,7 +85,7 @@ def code(task: Task, idea: str, small: bool, random: Random) -> Question:
     )
     ask = f"Implement this design:\n{idea}\n\nWrite {what} anew, in one fenced code block."
     return Question(
-        Prompt(f"{_problem(task)}\n\n{shown}{ask}"), partial(_program, task, plan, small), temperature=CODE_TEMPERATURE
+        Prompt(f"{_problem(task)}\n\n{shown}{ask}"), partial(_program, task, plan), temperature=CODE_TEMPERATURE
     )
 
 
@@ -106,26 +116,17 @@ def _json(ask: str, key: str, wanted: str) -> Question:
             raise NoEdit(f"The reply {'was cut off, and ' * truncated}holds no valid JSON object.") from None
         if not (value := {name.lower(): item for name, item in table.items()}.get(key)):
             raise NoEdit(f'The JSON object has nothing under "{key}".')
+        if str(value).strip("<> ") == wanted:
+            raise NoEdit("The JSON object only repeats the example.")
         return (value if isinstance(value, str) else json.dumps(value))[:TEXT_CHARS].encode(errors="replace").decode()
 
     return Question(Prompt(f'{ask}\n\nAnswer with one JSON object and nothing else: {{"{key}": "<{wanted}>"}}'), read)
 
 
-def _expression(seed: str, idea: str, random: Random) -> Plan:
-    formulas = [site for site in sites(seed) if not site.nested]
-    site = random.choice([site for site in formulas if site.weight == max(each.weight for each in formulas)])
-    return line.commented(seed, site, "".join(filter(str.isprintable, idea)).replace("EVOLVE-BLOCK", ""), random)
-
-
-def _program(task: Task, plan: Plan, small: bool, reply: str, truncated: bool) -> str:
+def _program(task: Task, plan: Plan, reply: str, truncated: bool) -> str:
     source = plan.child(reply, truncated)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            compiled = compile(source, "program.py", "exec") if task.is_python else None
-    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-        raise NoEdit(f"It is not valid Python: {getattr(error, 'msg', error)}.") from None
-    if small and compiled and (unknown := sorted(_undefined(source) - _undefined(task.seed))):
-        raise NoEdit(f"It uses {', '.join(unknown)}, which the function does not have.")
+    if task.is_python and (fault := blocks.syntax_fault(source)):
+        raise NoEdit(f"It is not valid Python: {fault}.")
     return source
 
 

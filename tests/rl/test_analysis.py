@@ -25,6 +25,7 @@ from helpers import (
 from upslope import api
 from upslope.buffers.records import Attempt
 from upslope.rl.analysis import measures, noise, study
+from upslope.rl.run import Run
 
 
 def test_equal_arms_are_seldom_called_different_and_far_ones_always():
@@ -106,6 +107,26 @@ def test_a_study_runs_side_by_side_continues_and_ends_in_one_table(tmp_path, ser
     assert len(server.requests) == 3 * 4 * 12
     text = upslope("study", "files/s.yaml", "--steps", 3, "--seeds", 1, "--jobs", 1).stdout
     assert len(server.requests) == 3 * 4 * 12 + 3 * 6 and re.search(r"at 18 attempts .*\?", text)
+
+
+def test_arms_with_other_parameters_are_compared_on_their_tests_alone(tmp_path):
+    verifier = "def evaluate(program, params): return min(program.guess(), 0.1) - params['offset']"
+    make_task(tmp_path / "t", verifier=verifier, toml="[params]\noffset = 0.0")
+    arms = "{constants: , easy: {like: constants, param: {offset: -1.0}}}"
+    tests = "{same: {param: {offset: 0.0}}}"
+    Path("s.yaml").write_text(f"tasks: t\nseeds: 4\nsettings: {{steps: 0}}\narms: {arms}\ntests: {tests}")
+    easy = as_json("study", "s.yaml", "--jobs", 1)["tasks"]["t"]["arms"]["easy"]
+    assert easy["figures"]["best_score"]["mean"] == 1.1 and "attempts_to_match" not in easy
+    assert "verdict" not in easy["figures"]["best_score"] and easy["figures"]["test same"]["verdict"] == "within noise"
+
+
+def test_a_checkpoint_that_learnt_moves_is_asked_for_lines_where_there_are_none(guess, tiny):
+    api.train("hadamard", model=tiny, steps=1, polish_trials=2, out="run")
+    result = as_json("evaluate", "run", "--task", guess, "erdos-overlap", "--seeds", 1, "--steps", 0, "--jobs", 1)
+    for task, expected in (("guess", ("line", "rank", 42)), ("erdos-overlap", ("move", "walk", 2))):
+        for arm in ("base", "checkpoint"):
+            with Run.open(Path(result["tasks"][task][arm]["runs"][0])) as run:
+                assert (run.config.edit, run.config.sampler, run.config.polish_trials) == expected
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])

@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 from helpers import ROOT
 
+from upslope import api
 from upslope.envs.errors import UserError
 from upslope.envs.task import built_in_ids
 from upslope.flags import FIELDS
@@ -65,3 +66,10 @@ def test_defaults_suit_the_model(tiny, server):
 def test_the_manual_lists_every_setting():
     page = (ROOT / "docs" / "configuration.md").read_text()
     assert [name for name in FIELDS if f"`{name}`" not in page] == []
+
+
+def test_as_many_rounds_of_tuning_as_fit_into_a_step_are_accepted():
+    wide = {"generator": "random", "edit": "line", "steps": 0, "tune_rounds": 1000, "parents": 9000}
+    with pytest.raises(UserError, match="--parents and --tune-rounds together"):
+        api.search("hadamard", out="run", **wide)
+    assert api.search("hadamard", out="run", fit_trials=0, prune_trials=0, polish_trials=0, **wide)["step"] == 0

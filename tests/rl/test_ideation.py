@@ -66,6 +66,23 @@ def test_a_bad_reply_is_retried_with_its_error_and_then_named(ideate):
     assert len(asked(server, "Implement")) == 6 and len(asked(server, "It is not valid Python")) == 4
 
 
+def test_json_that_repeats_the_example_is_asked_for_again(ideate):
+    def parrot(body):
+        ask = body["messages"][0]["content"]
+        return muse(body) if "repeats the example" in ask or "Implement" in ask else ask.rpartition("else: ")[2]
+
+    with chat_server(parrot) as server:
+        assert ideate(server, "--solutions", 1, "--out", "run")["statuses"] == {"ok": 1}
+    assert len(asked(server, "repeats the example")) == 4 + 4 + 1
+
+
+@pytest.mark.parametrize(("model", "edit"), [("some-1.7b", "line"), ("some-4b", "rewrite"), ("unsized", "rewrite")])
+def test_only_a_capable_model_is_asked_for_whole_programs(ideate, model, edit):
+    with chat_server(muse, models=[model]) as server:
+        ideate(server, "--solutions", 1, "--out", "run")
+    assert f"edit: {edit}\n" in Path("run/config.yaml").read_text()
+
+
 def test_an_interrupted_ideation_repeats_no_request_and_ends_the_same(ideate):
     with chat_server(muse) as whole:
         ideate(whole, "--solutions", 12, "--out", "whole")

@@ -16,7 +16,7 @@ from upslope.rl import constants, pruning, warm
 
 FORMULA = "def guess():\n    a = 2.0\n    x = 0.5 * a\n    return x\n"
 TOWARDS = "def evaluate(program):\n    x = program.guess()\n    return {'score': -abs(x - 1.37), 'solution': x}"
-NO_MODEL = {"generator": "random", "workers": 1, "polish_after": 2}
+NO_MODEL = {"generator": "random", "edit": "line", "workers": 1, "polish_after": 2}
 
 
 def records(**wanted):
@@ -169,7 +169,7 @@ def test_a_search_in_parts_is_the_same_search(more):
 
 
 def test_the_constants_baseline_changes_nothing_but_numbers():
-    api.search("autocorr-3", steps=2, edit="constant", prune_trials=0, out="run", **NO_MODEL)
+    api.search("autocorr-3", steps=2, prune_trials=0, out="run", **NO_MODEL | {"edit": "constant"})
     shapes = {re.sub(r"[-+\d.e ()]", "", each.source) for each in records()}
     assert len(shapes) == 1 and len({each.score for each in records()}) > 20
 
