@@ -12,7 +12,7 @@ from common import HERE, OURS, PEERS, ratio, result_of
 from upslope.buffers.records import Attempt
 from upslope.envs.task import load_tasks
 from upslope.rl import prompts
-from upslope.rl.defaults import LINE_TOKENS, MACHINE, SMALL_MODEL
+from upslope.rl.defaults import EDIT_TOKENS, MACHINE, SMALL_MODEL
 from upslope.rl.edits import line
 
 MODEL = MACHINE["cpu"]["model"]
@@ -22,7 +22,7 @@ QWEN3_4B |= {"num_attention_heads": 32, "num_key_value_heads": 8, "head_dim": 12
 
 
 def step(dtype: str = "float32") -> float:
-    """The CPU default, on the prompts of a run's first steps on circles."""
+    """The CPU default's `line` edits, on the prompts of a run's first steps on circles."""
     from upslope.rl.chat import Chat
 
     (task,), chat, random = load_tasks(["circle-packing"]), Chat(MODEL), Random(0)
@@ -31,7 +31,7 @@ def step(dtype: str = "float32") -> float:
     def prompt() -> list[int]:
         return chat.encode(prompts.build(task, parent, line.plan(task.seed, random), False, random, lambda _: True))
 
-    work = {"model": MODEL, "dtype": dtype, "samples": SMALL_MODEL["samples"], "tokens": LINE_TOKENS}
+    work = {"model": MODEL, "dtype": dtype, "samples": SMALL_MODEL["samples"], "tokens": EDIT_TOKENS["line"]}
     work["prompts"] = [[prompt() for _ in range(SMALL_MODEL["parents"])] for _ in range(4)]
     return _compare("step" if dtype == "float32" else "step in bf16", work, micro_batch=4)
 

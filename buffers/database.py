@@ -197,10 +197,11 @@ class Database:
         return array("d", row[0] or b"").tolist() if row else []
 
     def distinct(self, task: str, count: int) -> list[int]:
-        """The best program, then the oldest of each of the best behaviours. Polished solutions are all much alike."""
+        """The best program, then the oldest of each of the best behaviours. Moved solutions are all much alike."""
         query = """SELECT min(id) FROM behaviours JOIN attempts USING (id)
                    WHERE attempts.task = ?1 AND attempts.fitness IS NOT NULL
-                   AND (origin != 'tuned' OR source NOT GLOB 'START = *' OR id = ?3)
+                   AND (id = ?3 OR NOT (origin = 'tuned' AND source GLOB 'START = *'
+                                        OR instr(source, '= moved(START')))
                    GROUP BY digest ORDER BY attempts.fitness DESC, 1 LIMIT ?2"""
         best = self.best(task)
         return [id for (id,) in self.sql.execute(query, (task, count, best and best.id))]

@@ -18,7 +18,7 @@ def fingerprint(source: str) -> bytes:
 
 def is_deterministic(source: str) -> bool:
     """Whether a program does without random numbers and clocks. An import that is never used does not count."""
-    if not any(word in source for word in CHANCE):
+    if not any(word in source for word in CHANCE) or "START = moved(START, seed=" in source:  # A move is seeded.
         return True
     try:
         nodes = list(ast.walk(blocks.parse(source)))

@@ -45,6 +45,8 @@ MOVES: Settings = {
     "learning_rate": 4e-4,
     "adam_beta2": 0.9,  # Gains shrink as the search goes on, and a longer memory would shrink the updates with them.
 }
+# Whoever sets one of these wants formulas edited.
+FOR_FORMULAS = {"fit_trials", "tune_rounds", "prune_trials", "polish_after", "mean_rank", "warm_start"}
 DESIGNER_PARAMETERS = 3 * 10**9  # Below this few designs become a function that works.
 EDIT_TOKENS = {"line": 24, "move": 12}
 SOLUTIONS = 100
@@ -107,8 +109,8 @@ def _for_model(
     has_lines = all(task.is_python and task.seed for task in tasks)
     if suited and not has_lines:  # With no line to finish, it writes it all.
         suited, longest = {"edit": "rewrite", "learning_rate": suited["learning_rate"]}, min(longest, 512)
-    movable = bool(tasks) and all(map(move.suits, tasks))
-    if movable and given.get("edit", "move" if suited else None) == "move":
+    movable = tasks and all(map(move.suits, tasks)) and not given.keys() & FOR_FORMULAS
+    if given.get("edit", "move" if suited and movable else None) == "move":
         suited = MOVES if suited else MOVES | {"learning_rate": Config().learning_rate}
     if given.get("strategy"):  # One solution for each idea, as the model wrote it.
         warm_up = min(max(given.get("attempts", SOLUTIONS) // 3, 2), 100)

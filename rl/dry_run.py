@@ -7,8 +7,8 @@ from contextlib import ExitStack
 from typing import Any
 
 from upslope.envs.judge import Judge
-from upslope.envs.task import load_tasks
-from upslope.rl import continuing, defaults, launch, sizing, starting
+from upslope.envs.outcome import Outcome
+from upslope.rl import continuing, launch, sizing, starting
 from upslope.rl.config import Config, Settings, as_config, as_settings
 from upslope.rl.run import Run, exists
 from upslope.rl.tuner import trials_per_step
@@ -16,26 +16,25 @@ from upslope.rl.tuner import trials_per_step
 
 def plan(given: Settings, learns: bool) -> dict[str, Any]:
     given, folder = launch.resolve(given, learns)
-    if exists(folder):
-        with Run.open(folder) as run:
-            config = continuing.settings(run, given, learns)
-    else:
-        asked = as_config(given := starting.with_inheritance(given))
-        config = defaults.complete(given, learns, load_tasks(asked.task, asked.param, asked.data))
     with ExitStack() as stack:
+        if continues := exists(folder):
+            config = continuing.settings(stack.enter_context(Run.open(folder)), given, learns)
+        else:
+            config = as_config(given := starting.with_inheritance(given))
         judges = launch.open_judges(config, folder, stack)
+        seeds = {id: starting.score_seeds(judge) for id, judge in judges.items()}  # So the sandbox works here.
+        config = config if continues else starting.completed(given, learns, judges, seeds)
         starting.check_settings(config, [judge.task for judge in judges.values()], learns)
-        tasks = {id: _scoring(judge, config) for id, judge in judges.items()}
-    result = {"run": str(folder), "continues": exists(folder), "sandbox": config.sandbox, "tasks": tasks}
+        tasks = {id: _scoring(judge, seeds[id][0], config) for id, judge in judges.items()}
+    result = {"run": str(folder), "continues": continues, "sandbox": config.sandbox, "tasks": tasks}
     result |= {"device": config.endpoint or config.device, "driver": None, "memory": None}
     if not config.endpoint and config.generator != "random":
         result |= _gpu(config, learns) if config.device == "cuda" else _cpu(config, learns)
     return result | {"config": as_settings(config)}
 
 
-def _scoring(judge: Judge, config: Config) -> dict[str, Any]:
-    """Scoring the seed also shows that the sandbox works here."""
-    seed, spec, workers = starting.score_seeds(judge)[0], judge.task.spec, len(judge.workers)
+def _scoring(judge: Judge, seed: Outcome, config: Config) -> dict[str, Any]:
+    spec, workers = judge.task.spec, len(judge.workers)
     turns = math.ceil(config.parents * config.samples / workers)
     turns += math.ceil(trials_per_step(config) / workers)
     worst = turns * spec.repeats * (spec.limits.seconds + spec.limits.verifier_seconds)

@@ -13,7 +13,7 @@ from upslope.envs import cluster, files, suites
 from upslope.envs.errors import UserError
 from upslope.envs.judge import Judge
 from upslope.envs.task import load_tasks
-from upslope.rl import checkpoints, continuing, defaults, starting
+from upslope.rl import checkpoints, continuing, starting
 from upslope.rl.config import Config, Settings, as_config, as_settings
 from upslope.rl.run import BEST, CONFIG, Run, command_for, exists, locked
 from upslope.rl.scoring import Scorer
@@ -54,7 +54,7 @@ def _start(folder: Path, given: Settings, learns: bool, stack: ExitStack) -> tup
     given = starting.with_inheritance(given)
     judges = open_judges(as_config(given), folder, stack)
     seeds = {id: starting.score_seeds(judge) for id, judge in judges.items()}
-    config = _anchored(defaults.complete(given, learns, [judge.task for judge in judges.values()]), judges)
+    config = _anchored(starting.completed(given, learns, judges, seeds), judges)
     starting.check_settings(config, [judge.task for judge in judges.values()], learns)
     for name in (BEST, checkpoints.FOLDER):  # Of an earlier start here that never got a reply.
         shutil.rmtree(folder / name, ignore_errors=True)

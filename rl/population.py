@@ -76,7 +76,7 @@ class Population:
         if not seed and fitness > self.floors[attempt.task] and not self.run.task(attempt.task).seed:
             sampler.remove(self.run.seed(self.run.task(attempt.task)).id)  # The statement alone has done its part.
         behaviour = self.db.behaviour(attempt.id) if isinstance(sampler, Diverse | Puct) else ""
-        imported, walked = attempt.origin == "imported", attempt.origin == "tuned" and bool(start)
+        imported, walked = attempt.origin == "imported", attempt.origin == "tuned" and config.edit == "move"
         sampler.add(Entry(attempt.id, fitness, len(body), seed, attempt.parent, behaviour, imported, walked))
         stall = self.stalls[attempt.task]
         if fitness > stall.fitness + PROGRESS * (stall.fitness - self.floors[attempt.task]):

@@ -10,6 +10,7 @@ from upslope.envs.judge import Judge
 from upslope.envs.outcome import Outcome
 from upslope.envs.task import Task
 from upslope.envs.threads import Pool
+from upslope.rl import warm
 from upslope.rl.run import Run
 
 RECENT = 256
@@ -71,7 +72,7 @@ class Scorer:
     def _collect(self, wait_while: Callable[[], bool]) -> None:
         for id, outcome in self.pool.results(wait_while):
             attempt = self.running.pop(id)
-            if self.run.config.polish_trials and self.run.task(attempt.task).spec.resume:
+            if self.run.config.tune and self.run.config.polish_trials and warm.detach(attempt.source or "")[0]:
                 self.recent[id] = outcome.solution
                 if len(self.recent) > RECENT:
                     del self.recent[next(iter(self.recent))]

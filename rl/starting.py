@@ -12,10 +12,10 @@ from upslope.envs.errors import UserError
 from upslope.envs.judge import Judge
 from upslope.envs.outcome import Outcome, Status
 from upslope.envs.task import Task, load_task, locate
-from upslope.rl import checkpoints, continuing, importing, tracking
+from upslope.rl import checkpoints, continuing, defaults, importing, tracking
 from upslope.rl.config import Config, Settings, as_config
 from upslope.rl.defaults import model_name
-from upslope.rl.edits import FORMATS, PYTHON_FORMATS
+from upslope.rl.edits import FORMATS, PYTHON_FORMATS, move
 from upslope.rl.edits.plan import NoEdit
 from upslope.rl.run import BEST, CONFIG, DATABASE, Run, exists
 
@@ -68,6 +68,18 @@ def score_seeds(judge: Judge) -> list[Outcome]:
     return outcomes
 
 
+def completed(given: Settings, learns: bool, judges: Mapping[str, Judge], seeds: Mapping[str, list[Outcome]]) -> Config:
+    """The settings with their defaults. Moves are the default only where they turn out to work."""
+    tasks = [judge.task for judge in judges.values()]
+    config = defaults.complete(given, learns, tasks)
+    for id, judge in judges.items() if config.edit == "move" else []:
+        if obstacle := move.obstacle(judge, seeds[id][0].solution):
+            if "edit" in given:
+                raise UserError(f"`--edit move` does not suit {id}: {obstacle.rstrip('. ')}.")
+            return defaults.complete(given | {"edit": "line"}, learns, tasks)
+    return config
+
+
 def check_settings(config: Config, tasks: list[Task], learns: bool) -> None:
     if config.generator == "random" and (learns or config.edit not in PYTHON_FORMATS):
         raise UserError(
@@ -80,6 +92,8 @@ def check_settings(config: Config, tasks: list[Task], learns: bool) -> None:
     tracking.check(config)
     if learns and config.samples < 2:
         raise UserError("Training compares a parent's replies with each other, so --samples must be at least 2.")
+    if config.edit == "move" and config.tune and (config.fit_trials or config.tune_rounds or config.prune_trials):
+        raise UserError("Moves have --polish-trials alone. The other kinds of trial are for `--edit line`.")
     other_trials = config.fit_trials or config.prune_trials or config.polish_trials
     if config.parents + config.tune_rounds + 3 * bool(other_trials) > MAX_WIDTH:
         raise UserError(f"--parents and --tune-rounds together must be below {MAX_WIDTH - 2:,}.")

@@ -43,26 +43,22 @@ class Tuner:
             return Tuned({}, [], [])
         config, ids = self.config, [task.id for task in self.tasks]
         valid = [reply for reply in replies if reply.fitness is not None and reply.task in ids]
-        moves = [reply for reply in valid if move.is_move(reply.source)] if config.edit == "move" else []
-        valid = [reply for reply in valid if not (moves and move.is_move(reply.source))]
         first, rounds = config.parents + bool(config.fit_trials), range(config.tune_rounds)
+        last = Key(step, first + len(rounds) + 1)
+        if config.edit == "move":
+            return self.walk(last, [reply for reply in valid if move.is_move(reply.source)])
         fitted = self.fit(Key(step, config.parents), valid) if config.fit_trials else {}
         children = [fitted.get(reply.id, reply) for reply in valid]
         improved = [best for turn in rounds for best in self.optimise(Key(step, first + turn), turn, children)]
         pruned = self.prune(Key(step, first + len(rounds)))
-        last, walked = Key(step, first + len(rounds) + 1), Tuned({}, [], [])
-        if moves and config.polish_trials >= len(ids):
-            walked = self.walk(last, moves)
         # Begun at once, polishing would outrun the model's formulas before they had found a good place to start.
-        elif self.polished and config.edit != "move" and step > config.polish_after:
+        if self.polished and step > config.polish_after:
             self.polish(last)
-        return Tuned(fitted | walked.credited, [*fitted.values(), *improved, *walked.improved], pruned)
+        return Tuned(fitted, [*fitted.values(), *improved], pruned)
 
     def fit(self, key: Key, valid: Sequence[Attempt]) -> dict[int, Attempt]:
         config, pairs = self.config, [(child, self.run.db.attempt(child.parent or 0)) for child in valid]
-        spare = (
-            config.polish_trials if self.polished and config.edit != "move" and key.step <= config.polish_after else 0
-        )
+        spare = config.polish_trials if self.polished and key.step <= config.polish_after else 0
         return tuning.fit(Trials(self.scorer, key), pairs, min(config.fit_trials + spare, MAX_WIDTH))
 
     def optimise(self, key: Key, turn: int, children: Sequence[Attempt]) -> list[Attempt]:
@@ -92,22 +88,25 @@ class Tuner:
         """On each task, from the parent of its best reply. A reply is credited with the most that its move gained."""
         trials, tuned = Trials(self.scorer, key), Tuned({}, [], [])
         tasks = list(dict.fromkeys(reply.task for reply in replies))
-        for task in tasks:
-            own = {reply.id: reply for reply in replies if reply.task == task}
-            parents = {id: self.run.db.attempt(reply.parent or 0) for id, reply in own.items()}
-            start = parents[max(own, key=lambda id: fitness_of(own[id]))]
+        for task in tasks if self.config.polish_trials >= len(tasks) else []:
+            own = [reply for reply in replies if reply.task == task]
+            start = self.run.db.attempt(max(own, key=fitness_of).parent or 0)
             if self.config.sampler == "walk":  # Replies that were generated ahead have an older parent.
                 start = self.population.draw(task, trials.random)
-            walk = self._walk_from(start, trials)
-            siblings = [id for id in own if parents[id].id == walk.here.id]
-            walk.advance(siblings, [own[id] for id in siblings])
-            moves = {id: warm.detach(reply.source or "")[1] for id, reply in own.items()}
+            walk, siblings = self._walk_from(start, trials), [reply for reply in own if reply.parent == start.id]
+            walk.advance([reply.id for reply in siblings], siblings)
+            moves = {reply.id: warm.detach(reply.source or "")[1] for reply in own}
             walk.go(moves, self.config.polish_trials // len(tasks) - 1)
-            for id, gain in walk.gains.items():
-                tuned.credited[id] = replace(own[id], fitness=fitness_of(parents[id]) + gain)
-            if walk.here.origin == "tuned" and walk.here.id >= key.id:
+            tuned.credited.update((reply.id, self._credited(reply, walk.gains.get(reply.id))) for reply in own)
+            if walk.here.id >= key.id:
                 tuned.improved.append(walk.here)
         return tuned
+
+    def _credited(self, reply: Attempt, gain: float | None) -> Attempt:
+        parent = self.run.db.attempt(reply.parent or 0)
+        if gain is None or (fitness := fitness_of(parent) + gain) <= fitness_of(reply):
+            return reply
+        return replace(reply, fitness=fitness, score=self.run.task(reply.task).fitness(fitness))
 
     def _walk_from(self, start: Attempt, trials: Trials) -> Walk:
         resume = warm.resuming(self.run.task(start.task))

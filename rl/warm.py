@@ -52,4 +52,4 @@ def note(solution: Any) -> str:
 def resuming(task: Task) -> str:
     """The seed, with the task's `resume` for its first block: a program that only hands `START` back."""
     parts = blocks.split(task.seed)
-    return "".join([parts[0], task.spec.resume or parts[1], *parts[2:]])
+    return "".join([parts[0], (task.spec.resume or "").removesuffix("\n") + "\n", *parts[2:]])

@@ -5,9 +5,11 @@ import argparse
 from upslope import flags
 from upslope.envs.checks import check
 from upslope.envs.errors import MachineError, UserError
+from upslope.envs.judge import Judge
 from upslope.envs.suites import members
 from upslope.envs.task import load_tasks
 from upslope.rl.config import Config, as_config
+from upslope.rl.edits import move
 from upslope.rl.edits.sites import sites
 from upslope.terminal import Answer, say, table
 
@@ -53,6 +55,10 @@ def _check(name: str, config: Config) -> Answer:
             rows.append(
                 ["", "for a small model", "the seed does not suit `line` edits, which change Python's expressions"]
             )
+        if task.spec.resume:
+            with Judge(task, config.sandbox, workers=1) as judge:
+                obstacle = move.obstacle(judge, seed.solution)
+            rows.append(["", "moves", f"cannot be used: {obstacle}" if obstacle else "work"])
     passed = all(finding.passed for finding in findings)
     data = {"ok": passed, "checks": [finding._asdict() for finding in findings], "score": seed.score}
     data |= {"seconds": seed.seconds, "score_protected": task.is_protected, "notes": task.remarks}

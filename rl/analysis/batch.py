@@ -19,6 +19,7 @@ from upslope.envs.task import Task
 from upslope.rl import checkpoints, continuing, loop, starting
 from upslope.rl.analysis.comparison import Cell
 from upslope.rl.config import Settings, as_config
+from upslope.rl.edits import move
 from upslope.rl.parent import end_with
 
 
@@ -28,14 +29,22 @@ class Job(NamedTuple):
     learns: bool
 
 
-def identity(task: Task, settings: Settings) -> Any:
+class Identity(NamedTuple):
+    statement: str
+    scoring: dict[str, Any]
+    movable: bool  # It decides the default edits.
+
+
+def identity(task: Task, settings: Settings) -> Identity:
     """All that the task's scores depend on. Finding it out also shows that the task can start."""
     with Judge(task, as_config(settings).sandbox, workers=1) as judge:
-        starting.score_seeds(judge)
-        return [task.spec.statement, continuing.identify(task, judge.verifier_files())]
+        movable = not move.obstacle(judge, starting.score_seeds(judge)[0].solution)
+        return Identity(task.spec.statement, continuing.identify(task, judge.verifier_files()), movable)
 
 
-def job(task: Task, known: Any, arm: str, seed: int, settings: Settings, learns: bool, free: Sequence[str] = ()) -> Job:
+def job(
+    task: Task, known: Identity, arm: str, seed: int, settings: Settings, learns: bool, free: Sequence[str] = ()
+) -> Job:
     """The run's folder is named after all that decides it, apart from the `free` settings."""
     settings = settings | {"task": [task.name], "param": task.spec.params, "seed": seed}
     deciding = {
@@ -44,7 +53,9 @@ def job(task: Task, known: Any, arm: str, seed: int, settings: Settings, learns:
     adapter = "checkpoint" in settings and files.digest(
         checkpoints.locate(settings["checkpoint"]) / checkpoints.WEIGHTS
     )
-    digest = hashlib.sha256(msgspec.json.encode([deciding, learns, adapter, known], order="sorted")).hexdigest()[:8]
+    digest = hashlib.sha256(
+        msgspec.json.encode([deciding, learns, adapter, known if known.movable else known[:2]], order="sorted")
+    ).hexdigest()[:8]
     name = re.sub(r"[^\w.-]+", "-", arm).strip("-.")[:60]
     return Job(Cell(task.id, arm, seed, f"{task.id}/{name}-{digest}-seed{seed}"), settings, learns)
 

@@ -6,11 +6,10 @@ from typing import Any
 
 from upslope.envs import suites
 from upslope.envs.errors import UserError
-from upslope.envs.task import Task, load_tasks
+from upslope.envs.task import load_tasks
 from upslope.rl import checkpoints, loop
 from upslope.rl.analysis import batch, comparison
 from upslope.rl.config import Settings, as_config, as_settings
-from upslope.rl.edits import move
 from upslope.rl.run import Run, exists
 
 STEPS, SEEDS, K = 10, 5, 5
@@ -43,7 +42,8 @@ def evaluate(
     for task in load_tasks(
         suites.expand(config.task, config.param, config.data), config.param, config.data, config.timeout
     ):
-        base, known = _inherited(adapters[-1], task, given) | settings, batch.identity(task, settings)
+        known = batch.identity(task, settings)
+        base = _inherited(adapters[-1], given, known.movable) | settings
         arms = {"base": base} | {labels[adapter]: base | {"checkpoint": str(adapter)} for adapter in adapters}
         work += [batch.job(task, known, arm, config.seed + n, arms[arm], False) for n in range(seeds) for arm in arms]
     folder = Path(config.out or "runs/evaluations")
@@ -82,13 +82,13 @@ def _adapters(name: str, along: int) -> list[Path]:
     return [kept[-(-len(kept) * n // along) - 1] for n in range(1, along + 1)] if kept else [newest]
 
 
-def _inherited(adapter: Path, task: Task, given: Settings) -> Settings:
+def _inherited(adapter: Path, given: Settings, movable: bool) -> Settings:
     if not exists(adapter.parent.parent):
         return {}
     with Run.open(adapter.parent.parent) as run:
         settings = {key: value for key, value in as_settings(run.config).items() if key in INHERITED.split()}
     edit = given.get("edit", settings["edit"])
-    if "move" in (edit, settings["edit"]) and not (edit == settings["edit"] and move.suits(task)):
+    if "move" in (edit, settings["edit"]) and not (edit == settings["edit"] and movable):
         return {}  # Moves have settings of their own, which suit no other edits.
     if edit != settings["edit"]:
         del settings["reply_tokens"]

@@ -86,7 +86,7 @@ def _plan(
     study: Study, path: Path, flags: Settings, seeds: list[int]
 ) -> tuple[list[batch.Job], dict[tuple[str, str], Task]]:
     """Seed by seed, so that a study that is stopped early still compares every arm."""
-    work, tasks, known = list[batch.Job](), {}, dict[bytes, Any]()
+    work, tasks, known = list[batch.Job](), {}, dict[bytes, batch.Identity]()
     names = suites.expand([with_whole_path(name, path.parent) for name in study.tasks])
     for arm in study.arms:
         settings, learns = _arm(study, arm, path, flags)

@@ -31,6 +31,10 @@ def commented(parent: str, site: Site, comment: str, random: Random) -> Plan:
     first = f"{random.choice(['', '-'])}{random.choice(site.names or ['0'])}"
     start = f"{first} {random.choice('+-')} {random.choice([0.5, 2, 10, 50])} *"
     at, opener = parent.rfind("\n", 0, site.start) + 1, random.choice(_openers(parent, site) or [""])
+    if opener.endswith(
+        ("<", ">", "%", "-", "+")
+    ):  # It does not know the variables' sizes, and seldom tries a fraction.
+        opener += random.choice(["", " 0."])
     head = f"{parent[:at]}{_indent(parent, site)}# {comment}\n{parent[at : site.start]}{start}{opener}"
     return _finishing(parent, site, head)
 
@@ -104,7 +108,7 @@ def finish(head: str, tail: str, nested: bool, reply: str) -> str:
     if not ending:
         raise NoEdit("The reply is empty.")
     ending = ending.replace("( ", "(") + ")" * (ending.count("(") - ending.count(")"))
-    return f"{head}{'' if head.endswith('(') else ' '}{ending}{tail}"
+    return f"{head}{'' if head.endswith(('(', ' 0.')) else ' '}{ending}{tail}"
 
 
 def _finish_lines(head: str, tail: str, indent: str, reply: str) -> str:

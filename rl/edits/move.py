@@ -11,6 +11,7 @@ from random import Random
 import numpy as np
 
 from upslope.envs import blocks
+from upslope.envs.judge import Judge
 from upslope.envs.task import Task
 from upslope.rl import warm
 from upslope.rl.edits import line
@@ -45,6 +46,18 @@ DRAW = re.compile(r"^START = moved\(START, .*", re.MULTILINE)
 def suits(task: Task) -> bool:
     """On a noisy task a walk would follow the noise."""
     return bool(task.is_python and task.spec.resume and not task.noisy)
+
+
+def obstacle(judge: Judge, solution: object) -> str | None:
+    """Why the seed's solution cannot be moved, if it cannot. A small move is tried to find out."""
+    if not suits(task := judge.task):
+        return "it is noisy" if task.noisy else "it has no `resume` in Python"
+    if not (start := start_at(solution)) or not start_at(np.full(np.shape(warm.numbers(solution)), -np.pi * 1e-5)):
+        return "its solution is not a list or table of numbers that fits into a program"
+    source = DRAW.sub("START = moved(START, seed=0, reach=0.01)", program(warm.resuming(task), "noise"))
+    if (outcome := judge.score(warm.attach(start, source))).score is None:
+        return f"its `resume` gets `{outcome.status}` on a slightly moved solution. {outcome.feedback}"
+    return None
 
 
 def start_at(solution: object) -> str:

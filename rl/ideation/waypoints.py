@@ -72,7 +72,7 @@ def formula(task: Task, idea: str, random: Random) -> Question:
     # The function alone, so that the names in sight are the ones that it has.
     function = (plan.lead or "")[(plan.lead or "").rfind("\ndef ") + 1 :]
     ask = f"{_problem(task)}\n\nWrite a formula that follows its comment."
-    return Question(Prompt(ask, f"```python\n{function}"), read, plan.stop)
+    return Question(Prompt(ask, f"```python\n{function}"), read, plan.stop, CODE_TEMPERATURE)
 
 
 def block(task: Task, idea: str, random: Random) -> Question:

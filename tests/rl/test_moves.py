@@ -8,18 +8,19 @@ from random import Random
 
 import numpy as np
 import pytest
-from helpers import SMOL, chat_server, history, make_task
+from helpers import SMOL, chat_server, history, make_task, upslope
 from hypothesis import given
 from hypothesis import strategies as st
 
 from upslope import api
 from upslope.buffers.records import Attempt
+from upslope.envs.errors import UserError
 from upslope.envs.task import built_in_ids, load_tasks
 from upslope.rl import defaults, rewards, warm
 from upslope.rl.edits import move
 
-SEED = "def guess():\n    level = 0.5\n    return [0.0] + [level] * 11\n"
-RESUME = 'resume = "def guess():\\n    return START\\n"'
+SEED = "# EVOLVE-BLOCK-START\ndef guess():\n    level = 0.5\n    return [0.0] + [level] * 11\n# EVOLVE-BLOCK-END\n"
+RESUME = 'resume = "def guess():\\n    return START"'
 # Only a change of one number at a time can gain much here.
 ZIGZAG = """
 def evaluate(program):
@@ -102,10 +103,35 @@ def test_several_tasks_each_have_a_walk_and_their_programs_run_alone():
     subprocess.run([sys.executable, "-I", "-c", moved.source], check=True)
 
 
-def test_a_solution_that_is_not_numbers_gets_line_edits(tmp_path):
-    verifier = "def evaluate(program):\n    return {'score': min(program.guess()[1], 9), 'solution': 'text'}"
-    summary = api.search(make_task(tmp_path / "t", SEED, verifier, RESUME), steps=2, out="run", **NO_MODEL)
-    assert summary["best_score"] > 0.5 and not any("START" in (each.source or "") for each in records())
+@pytest.mark.parametrize(
+    ("solution", "check", "reason"),
+    [
+        ("'text'", "True", "not a list or table of numbers"),
+        ("[0.5] * 20000", "True", "fits into a program"),
+        ("xs", "xs[0] == 0", "gets `invalid` on a slightly moved solution"),
+    ],
+)
+def test_a_solution_that_cannot_be_moved_gets_line_edits_with_all_their_settings(tmp_path, solution, check, reason):
+    verifier = (
+        f"def evaluate(p):\n    xs = p.guess()\n    assert {check}\n    return dict(score=1, solution={solution})"
+    )
+    task = make_task(tmp_path / "t", SEED, verifier, RESUME)
+    api.search(task, steps=0, out="run", **NO_MODEL)
+    assert {"edit: line", "fit_trials: 24", "sampler: rank"} < set(Path("run/config.yaml").read_text().splitlines())
+    with pytest.raises(UserError, match=reason):
+        api.search(task, edit="move", out="other", **NO_MODEL)
+    assert reason in upslope("check", task, status=1).stdout
+
+
+def test_moves_refuse_the_trials_that_are_for_formulas(zigzag):
+    with pytest.raises(UserError, match="--polish-trials alone"):
+        api.search(zigzag, edit="move", prune_trials=6, **NO_MODEL)
+
+
+def test_only_the_best_of_a_walk_is_handed_on(zigzag):
+    first = api.search(zigzag, steps=1, out="first", **NO_MODEL)
+    assert api.search(from_run="first", steps=0, out="run", **NO_MODEL)["best_score"] == first["best_score"]
+    assert sum("START = " in each.source for each in records()) == 1 and first["diversity"] > 10
 
 
 @pytest.mark.parametrize(
@@ -114,6 +140,7 @@ def test_a_solution_that_is_not_numbers_gets_line_edits(tmp_path):
         (["circle-packing", "hadamard"], {}, "move"),
         (["circle-packing", "cache"], {}, "line"),
         (["circle-packing"], {"edit": "line"}, "line"),
+        (["circle-packing"], {"fit_trials": 9}, "line"),
         (["circle-packing"], {"strategy": "rsdict"}, "line"),
     ],
 )
