@@ -81,6 +81,7 @@ class Spec(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         Annotated[str, msgspec.Meta(pattern=r"^\w[\w.-]*$")]
     ] = []  # Files of the folder that go with an exported program.
     resume: str | None = None  # In place of the seed's block: code that hands the solution `START` back as it is.
+    prefers_moves: bool = False  # A small model does better here by moving the solution than by editing formulas.
     limits: Limits = Limits()
     repeats: Annotated[int, msgspec.Meta(ge=1, le=1000)] = 1  # Above 1 for a noisy task: scores are means.
     failure_score: float | None = None  # What a failed attempt counts as in Score@k and Avg@k, if not as the seed.

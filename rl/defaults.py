@@ -8,7 +8,6 @@ from upslope.envs.errors import UserError
 from upslope.envs.task import Task
 from upslope.rl import checkpoints, sizing
 from upslope.rl.config import LIMITS, Config, Settings, as_config, checked
-from upslope.rl.edits import move
 
 MACHINE: dict[str, Settings] = {
     "cpu": {"model": "HuggingFaceTB/SmolLM2-135M-Instruct"},
@@ -109,8 +108,8 @@ def _for_model(
     has_lines = all(task.is_python and task.seed for task in tasks)
     if suited and not has_lines:  # With no line to finish, it writes it all.
         suited, longest = {"edit": "rewrite", "learning_rate": suited["learning_rate"]}, min(longest, 512)
-    movable = tasks and all(map(move.suits, tasks)) and not given.keys() & FOR_FORMULAS
-    if given.get("edit", "move" if suited and movable else None) == "move":
+    moves = tasks and all(task.spec.prefers_moves for task in tasks) and not given.keys() & FOR_FORMULAS
+    if given.get("edit", "move" if suited and moves else None) == "move":
         suited = MOVES if suited else MOVES | {"learning_rate": Config().learning_rate}
     if given.get("strategy"):  # One solution for each idea, as the model wrote it.
         warm_up = min(max(given.get("attempts", SOLUTIONS) // 3, 2), 100)

@@ -32,7 +32,7 @@ class Job(NamedTuple):
 class Identity(NamedTuple):
     statement: str
     scoring: dict[str, Any]
-    movable: bool  # It decides the default edits.
+    movable: bool  # It decides what edits and trials a search can have.
 
 
 def identity(task: Task, settings: Settings) -> Identity:

@@ -79,6 +79,14 @@ def is_move(source: str | None) -> bool:
     return bool(DRAW.search(source or ""))
 
 
+def in_brief(source: str) -> str:
+    """For reading: the code that all moves share, as one line."""
+    before, found, rest = source.partition(HEAD)
+    change, _, rest = rest.partition("\n")
+    parts = DRAW.split(rest, maxsplit=1)
+    return f"{before}START = moved(START, by={change.strip()}){parts[-1]}" if found else source
+
+
 def redrawn(source: str, random: Random) -> str:
     """The same move with other shapes, at another size."""
     reach = random.choice([-1, 1]) * 10 ** random.uniform(*REACH_DECADES)

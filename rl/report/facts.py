@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 
 from upslope.buffers.database import STEP
 from upslope.buffers.records import Attempt
+from upslope.envs import blocks
 from upslope.envs.errors import MachineError, UserError
 from upslope.envs.judge import Judge
 from upslope.envs.outcome import Outcome, Status
 from upslope.envs.task import Task
 from upslope.rl import continuing, warm
+from upslope.rl.edits import move
 from upslope.rl.queries import Queries, Record
 from upslope.rl.run import Run
 
@@ -125,7 +127,9 @@ def picture(run: Run, task: Task) -> tuple[bytes | None, str]:
 
 def readable(source: str | None) -> str:
     start, body = warm.detach(source or "")
-    return f"START = ...  # The solution that it starts from.\n{body}" if start else body
+    if not start:
+        return body
+    return f"START = ...  # The solution that it starts from.\n{move.in_brief(blocks.without_markers(body))}"
 
 
 def cut(text: str | None, chars: int = TEXT_CHARS) -> str:
@@ -139,6 +143,8 @@ def cut(text: str | None, chars: int = TEXT_CHARS) -> str:
 
 def _news(run: Run, attempt: Attempt) -> str:
     old = set(readable(run.db.attempt(attempt.parent).source).splitlines() if attempt.parent is not None else [])
+    if move.is_move(attempt.source):
+        old = {line for line in old if "moved(" not in line}  # A walk repeats its moves.
     new = (line.strip() for line in readable(attempt.source).splitlines() if line.strip() and line not in old)
     return next(new, "the same code, less a line or from another solution")[:120]
 

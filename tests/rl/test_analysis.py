@@ -121,7 +121,7 @@ def test_arms_with_other_parameters_are_compared_on_their_tests_alone(tmp_path):
 
 
 def test_a_checkpoint_that_learnt_moves_is_asked_for_lines_where_there_are_none(guess, tiny):
-    api.train("hadamard", model=tiny, steps=1, polish_trials=2, out="run")
+    api.train("autocorr-3", model=tiny, steps=1, polish_trials=2, out="run")
     result = as_json("evaluate", "run", "--task", guess, "erdos-overlap", "--seeds", 1, "--steps", 0, "--jobs", 1)
     for task, expected in (("guess", ("line", "rank", 42)), ("erdos-overlap", ("move", "walk", 2))):
         for arm in ("base", "checkpoint"):

@@ -20,7 +20,7 @@ from upslope.rl import defaults, rewards, warm
 from upslope.rl.edits import move
 
 SEED = "# EVOLVE-BLOCK-START\ndef guess():\n    level = 0.5\n    return [0.0] + [level] * 11\n# EVOLVE-BLOCK-END\n"
-RESUME = 'resume = "def guess():\\n    return START"'
+RESUME = 'prefers_moves = true\nresume = "def guess():\\n    return START"'
 # Only a change of one number at a time can gain much here.
 ZIGZAG = """
 def evaluate(program):
@@ -95,7 +95,7 @@ def test_a_walk_in_parts_is_the_same_walk(zigzag, more):
 
 def test_several_tasks_each_have_a_walk_and_their_programs_run_alone():
     tasks = [task.id for task in MOVABLE]
-    summary = api.search(tasks, steps=1, parents=len(tasks), samples=6, out="run", **NO_MODEL)
+    summary = api.search(tasks, edit="move", steps=1, parents=len(tasks), samples=6, out="run", **NO_MODEL)
     assert len(tasks) == 8 and summary["trials"] <= 96
     for task in MOVABLE:
         (moved, *_) = (each for each in records(origin="tuned", status="ok") if each.task == task.id)
@@ -128,6 +128,14 @@ def test_moves_refuse_the_trials_that_are_for_formulas(zigzag):
         api.search(zigzag, edit="move", prune_trials=6, **NO_MODEL)
 
 
+def test_the_report_shows_each_move_as_one_line(zigzag):
+    with chat_server(lambda body: " spot * wave\n") as server:
+        api.search(zigzag, endpoint=server.url, edit="move", steps=1, out="run")
+    upslope("report", "run")
+    page = Path("run/report.html").read_text()
+    assert "START = moved(START, by=spot * wave)" in page and "np.linspace" not in page
+
+
 def test_only_the_best_of_a_walk_is_handed_on(zigzag):
     first = api.search(zigzag, steps=1, out="first", **NO_MODEL)
     assert api.search(from_run="first", steps=0, out="run", **NO_MODEL)["best_score"] == first["best_score"]
@@ -137,14 +145,16 @@ def test_only_the_best_of_a_walk_is_handed_on(zigzag):
 @pytest.mark.parametrize(
     ("tasks", "given", "edit"),
     [
-        (["circle-packing", "hadamard"], {}, "move"),
+        (["circle-packing-32", "autocorr-3"], {}, "move"),
+        (["hadamard"], {}, "line"),
+        (["hadamard"], {"edit": "move"}, "move"),
         (["circle-packing", "cache"], {}, "line"),
         (["circle-packing"], {"edit": "line"}, "line"),
         (["circle-packing"], {"fit_trials": 9}, "line"),
         (["circle-packing"], {"strategy": "rsdict"}, "line"),
     ],
 )
-def test_a_small_model_moves_where_every_task_allows_it(tasks, given, edit):
+def test_a_small_model_moves_where_every_task_prefers_it(tasks, given, edit):
     config = defaults.complete(given | {"model": SMOL, "device": "cpu"}, False, load_tasks(tasks))
     assert config.edit == edit and (config.sampler == "walk") == (edit == "move")
 
