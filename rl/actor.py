@@ -9,7 +9,7 @@ from upslope.rl.chat import Chat
 from upslope.rl.config import Config
 from upslope.rl.generators.local import Local
 from upslope.rl.generators.policy import Engine, Policy
-from upslope.rl.model import Model, describe, gpu_memory
+from upslope.rl.model import Model, describe, gpu_memory, release_memory
 
 if TYPE_CHECKING:
     from upslope.rl.trainer import Trainer
@@ -20,6 +20,7 @@ CPU_SHARE = 0.1  # vLLM checks a share of the host's memory too, though its cach
 class Actor:
     def __init__(self, config: Config, folder: Path, learns: bool, stack: ExitStack, rank: int = 0) -> None:
         """Loads the newest checkpoint in `folder`. What must be shut down again goes on the stack."""
+        release_memory()
         self.config, self.folder, self.start = config, folder, checkpoints.newest(folder)
         gpu_share = self._gpu_share(learns) if config.device == "cuda" else CPU_SHARE
         self.model = Model(config, self.start, learns) if learns or config.generator == "transformers" else None

@@ -1,5 +1,6 @@
 """The language model in this process: a frozen base, and a LoRA adapter where there is one."""
 
+import gc
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -26,6 +27,12 @@ def gpu_memory() -> tuple[int, int]:
     if not has_gpu():
         raise UserError("PyTorch finds no GPU here. `--device cpu` runs without one.")
     return torch.cuda.mem_get_info(_gpu())
+
+
+def release_memory() -> None:
+    """An earlier run's model lives on in reference cycles, and the collector does not know how large it is."""
+    gc.collect()
+    torch.cuda.empty_cache()
 
 
 def describe(name: str) -> Shape:

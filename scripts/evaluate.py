@@ -9,7 +9,7 @@ from upslope.envs.errors import UserError
 from upslope.rl.analysis import evaluation, tables
 from upslope.terminal import Answer, table
 
-SETTINGS = "task param data timeout seed steps parents samples edit details tune warm_start"
+SETTINGS = "task param data timeout seed steps parents samples edit sampler details tune warm_start"
 MODEL = "temperature context reply_tokens thinking_tokens"
 MACHINE = "device dtype generator vllm_server vllm cache_tokens workers ray sandbox"
 

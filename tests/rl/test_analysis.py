@@ -1,5 +1,6 @@
 """`evaluate` and `study`, and the statistics behind them."""
 
+import gc
 import itertools
 import json
 import re
@@ -75,6 +76,21 @@ def test_evaluate_compares_checkpoints_along_a_run_and_says_what_they_saw(tmp_pa
     text = upslope(*command).stdout
     assert "it has seen: guess." in text and "too few seeds to tell" in text and "Score@5" in text
     assert len(list(Path("runs/evaluations").glob("*/*/run.db"))) == 12
+
+
+def test_runs_in_one_process_hold_one_model_at_a_time(guess, tiny):
+    def models():
+        return [each for each in gc.get_objects() if type(each).__name__ == "PeftModelForCausalLM"]
+
+    gc.collect()
+    others = len(models())
+    gc.disable()
+    try:
+        for n in range(3):
+            api.train(guess, model=tiny, steps=1, tune=False, parents=1, out=f"run{n}")
+        assert len(models()) <= others + 1
+    finally:
+        gc.enable()
 
 
 STUDY = """

@@ -120,7 +120,8 @@ def test_a_solution_that_cannot_be_moved_gets_line_edits_with_all_their_settings
     assert {"edit: line", "fit_trials: 24", "sampler: rank"} < set(Path("run/config.yaml").read_text().splitlines())
     with pytest.raises(UserError, match=reason):
         api.search(task, edit="move", out="other", **NO_MODEL)
-    assert reason in upslope("check", task, status=1).stdout
+    accepts_garbage = check == "True"
+    assert reason in upslope("check", task, status=int(accepts_garbage)).stdout
 
 
 def test_moves_refuse_the_trials_that_are_for_formulas(zigzag):
