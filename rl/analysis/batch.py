@@ -53,9 +53,8 @@ def job(
     adapter = "checkpoint" in settings and files.digest(
         checkpoints.locate(settings["checkpoint"]) / checkpoints.WEIGHTS
     )
-    digest = hashlib.sha256(
-        msgspec.json.encode([deciding, learns, adapter, known if known.movable else known[:2]], order="sorted")
-    ).hexdigest()[:8]
+    problem = known if known.movable else known[:2]  # Moves rename the runs of no other task.
+    digest = hashlib.sha256(msgspec.json.encode([deciding, learns, adapter, problem], order="sorted")).hexdigest()[:8]
     name = re.sub(r"[^\w.-]+", "-", arm).strip("-.")[:60]
     return Job(Cell(task.id, arm, seed, f"{task.id}/{name}-{digest}-seed{seed}"), settings, learns)
 

@@ -31,9 +31,7 @@ def commented(parent: str, site: Site, comment: str, random: Random) -> Plan:
     first = f"{random.choice(['', '-'])}{random.choice(site.names or ['0'])}"
     start = f"{first} {random.choice('+-')} {random.choice([0.5, 2, 10, 50])} *"
     at, opener = parent.rfind("\n", 0, site.start) + 1, random.choice(_openers(parent, site) or [""])
-    if opener.endswith(
-        ("<", ">", "%", "-", "+")
-    ):  # It does not know the variables' sizes, and seldom tries a fraction.
+    if opener.endswith(tuple("<>%-+")):  # It does not know the variables' sizes, and seldom tries a fraction.
         opener += random.choice(["", " 0."])
     head = f"{parent[:at]}{_indent(parent, site)}# {comment}\n{parent[at : site.start]}{start}{opener}"
     return _finishing(parent, site, head)

@@ -52,7 +52,8 @@ def obstacle(judge: Judge, solution: object) -> str | None:
     """Why the seed's solution cannot be moved, if it cannot. A small move is tried to find out."""
     if not suits(task := judge.task):
         return "it is noisy" if task.noisy else "it has no `resume` in Python"
-    if not (start := start_at(solution)) or not start_at(np.full(np.shape(warm.numbers(solution)), -np.pi * 1e-5)):
+    longest = np.full(warm.numbers(solution).shape, -np.pi * 1e-5)  # Once moved, every number has all its digits.
+    if not (start := start_at(solution)) or not start_at(longest):
         return "its solution is not a list or table of numbers that fits into a program"
     source = DRAW.sub("START = moved(START, seed=0, reach=0.01)", program(warm.resuming(task), "noise"))
     if (outcome := judge.score(warm.attach(start, source))).score is None:
