@@ -10,7 +10,7 @@ import msgspec
 from upslope.envs import files
 from upslope.envs.errors import UserError
 from upslope.envs.judge import Judge
-from upslope.envs.task import Task, load_task
+from upslope.envs.task import BUILT_IN, Task, load_task
 from upslope.rl.config import ADJUSTABLE, LIMITS, Config, Settings, as_config, as_settings
 from upslope.rl.defaults import longest_context, model_name
 from upslope.rl.run import Run, command_for
@@ -102,7 +102,7 @@ def _agree(before: Any, now: Any) -> bool:
 
 def _upgrade_keeps_scores(run: Run, judge: Judge) -> bool:
     """Upgrades touch the built-in tasks' files, and raise their version when scores change meaning."""
-    if not judge.task.is_built_in:
+    if not Path(judge.task.verifier).is_relative_to(BUILT_IN):  # A user's task may extend one, and share its verifier.
         return False
     return all(
         judge.score(each.source or "").score == each.score for each in (run.seed(judge.task), run.best(judge.task))

@@ -26,6 +26,7 @@ from helpers import (
     weights,
 )
 
+from upslope import api
 from upslope.rl.run import Run
 
 SLOW = "import time\n" + GUESS_VERIFIER.replace("    return verify", "    time.sleep(0.03)\n    return verify")
@@ -239,3 +240,14 @@ def test_from_keeps_the_problem_and_its_run_is_not_wiped(tmp_path, server):
     with Run.open(Path("new")) as run:
         assert (run.tasks[0].spec.params, run.tasks[0].spec.limits.seconds) == ({"a": 2, "b": 3}, 600)
     assert "its seed is 0" in refusal(*common, "--task", task, "--seed", 1, "--out", "new")
+
+
+def test_a_task_that_extends_a_built_in_one_continues_after_an_upgrade_touches_the_verifier():
+    Path("mine").mkdir()
+    Path("mine/task.toml").write_text('extends = "hadamard"\n')
+    api.search("mine", generator="random", tune=False, steps=1, out="run")
+    with Run.open(Path("run"), write=True) as run:
+        identities = run.db.fact("identities", dict)
+        identities["mine"]["verifier"]["evaluate.py"] = "as it was in an earlier release"
+        run.db.remember(identities=identities)
+    assert api.search(steps=2, out="run")["step"] == 2
