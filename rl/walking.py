@@ -34,10 +34,10 @@ class Walk:
         for id, each in zip(ids, tried, strict=True):
             self.gains[id] = max(fitness_of(each) - level, self.gains.get(id, -np.inf))
         ranked = sorted((each for each in tried if each.fitness not in (None, level)), key=fitness_of, reverse=True)
-        if (
-            ranked
-            and fitness_of(best := max([ranked[0], *self._build_on(ranked)], key=fitness_of)) > level - self.slack
-        ):
+        if not ranked:
+            return
+        best = max([ranked[0], *self._build_on(ranked)], key=fitness_of)
+        if fitness_of(best) > level - self.slack:
             self.here = best
 
     def _build_on(self, ranked: Sequence[Attempt]) -> list[Attempt]:

@@ -9,7 +9,6 @@ from upslope.envs.judge import Judge
 from upslope.envs.suites import members
 from upslope.envs.task import load_tasks
 from upslope.rl.config import Config, as_config
-from upslope.rl.edits import move
 from upslope.rl.edits.sites import sites
 from upslope.terminal import Answer, say, table
 
@@ -56,6 +55,8 @@ def _check(name: str, config: Config) -> Answer:
                 ["", "for a small model", "the seed does not suit `line` edits, which change Python's expressions"]
             )
         if task.spec.resume:
+            from upslope.rl.edits import move
+
             with Judge(task, config.sandbox, workers=1) as judge:
                 obstacle = move.obstacle(judge, seed.solution)
             rows.append(["", "moves", f"cannot be used: {obstacle}" if obstacle else "work"])
