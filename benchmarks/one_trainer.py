@@ -69,7 +69,7 @@ def stock(work: Work) -> list[float]:
         use_cpu=work["device"] == "cpu",
         bf16=work["dtype"] == "bfloat16",
         model_init_kwargs={"dtype": work["dtype"]},
-        gradient_checkpointing=False,
+        activation_checkpointing=False,
         optim="adamw_torch_fused",
         learning_rate=1e-5,
         num_generations=work["samples"],

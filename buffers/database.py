@@ -6,7 +6,7 @@ from array import array
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import msgspec
 from msgspec.structs import astuple, replace
@@ -17,7 +17,6 @@ from upslope.buffers.records import LAST_STEP, Attempt, Details, Key, Prompt, Ro
 from upslope.envs import files
 from upslope.envs.outcome import Outcome, Split, Status
 
-T = TypeVar("T")
 COLUMNS = ", ".join(Attempt.__struct_fields__)
 END = Key(LAST_STEP)
 STEP = f"id / {Key(1).id}"
@@ -146,11 +145,11 @@ class Database:
 
     # Reading
 
-    def fact(self, name: str, kind: type[T]) -> T:
+    def fact[T](self, name: str, kind: type[T]) -> T:
         row = self.sql.execute("SELECT value FROM facts WHERE name = ?", (name,)).fetchone()
         return msgspec.json.decode(row[0] if row else "null", type=kind)
 
-    def noted(self, name: str, kind: type[T]) -> T | None:
+    def noted[T](self, name: str, kind: type[T]) -> T | None:
         row = self.sql.execute("SELECT value FROM notes WHERE name = ?", (name,)).fetchone()
         return msgspec.json.decode(row[0], type=kind) if row else None
 

@@ -9,13 +9,12 @@ import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
 from upslope.envs.errors import UserError, suggest
 
-T = TypeVar("T")
 MAX_FILE_BYTES = 64 << 20
 
 
@@ -43,7 +42,7 @@ def yaml_table(text: str) -> dict[str, Any]:
     return table
 
 
-def convert(data: Any, schema: type[T], where: str) -> T:
+def convert[T](data: Any, schema: type[T], where: str) -> T:
     """Check `data` against a typed schema. Text is accepted for numbers, as flags and YAML's `1e-4` need."""
     try:
         return msgspec.convert(data, schema, strict=False)

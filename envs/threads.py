@@ -5,14 +5,10 @@ import queue
 import threading
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import closing
-from typing import Any, Generic, TypeVar
-
-Key = TypeVar("Key", bound=Hashable)
-Job = TypeVar("Job")
-Result = TypeVar("Result")
+from typing import Any
 
 
-class Pool(Generic[Key, Job, Result]):
+class Pool[Key: Hashable, Job, Result]:
     """Threads that take the most urgent job first. After an error no job starts, but those under way are delivered.
 
     They are daemons, unlike those of `concurrent.futures`, so Ctrl-C never waits for a server that hangs.
@@ -60,7 +56,9 @@ class Pool(Generic[Key, Job, Result]):
             self.finished.put((item[0], result))
 
 
-def in_batches(work: Callable[[Job], Result], jobs: Mapping[Key, Job], threads: int) -> Iterator[dict[Key, Result]]:
+def in_batches[Key: Hashable, Job, Result](
+    work: Callable[[Job], Result], jobs: Mapping[Key, Job], threads: int
+) -> Iterator[dict[Key, Result]]:
     """Results as they finish. While none does, empty batches let the caller see to other things."""
     with closing(Pool[Key, Job, Result](work, threads)) as pool:
         for key, job in jobs.items():

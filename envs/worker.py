@@ -12,7 +12,7 @@ from typing import Any
 
 from upslope.envs import files
 from upslope.envs.errors import MachineError, UserError
-from upslope.envs.sandbox.channel import Channel, channel_to_parent
+from upslope.envs.sandbox.channel import Channel, channel_to_parent, fork_by_default
 from upslope.envs.sandbox.program import Sandboxes
 from upslope.envs.verifier import Verifier
 
@@ -52,6 +52,7 @@ class FilesUsed:
 
 def main() -> None:
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    fork_by_default()
     parent = channel_to_parent()
     task, policy = pickle.loads(parent.receive())
     sandbox, used = Sandboxes(policy), FilesUsed(Path(task.verifier).parent)

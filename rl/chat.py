@@ -1,5 +1,6 @@
 """A model's text: prompts to tokens, and tokens back."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache, lru_cache
@@ -10,6 +11,8 @@ from transformers import AutoConfig, AutoTokenizer, GenerationConfig
 from upslope.buffers.records import Prompt
 from upslope.envs.errors import MachineError, UserError
 
+# Left alone, transformers downloads compiled kernels from the Hub and runs them in place of a model's own layers.
+os.environ.setdefault("USE_HUB_KERNELS", "NO")
 transformers.logging.set_verbosity_error()
 transformers.logging.set_tqdm_hook(lambda bar, args, options: bar(*args, **options | {"disable": True}))
 

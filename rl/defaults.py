@@ -1,6 +1,5 @@
 """The settings that suit this machine and this model, for whatever the user left open."""
 
-import importlib.util
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -62,6 +61,7 @@ def complete(given: Settings, learns: bool, tasks: Sequence[Task] = ()) -> Confi
         return as_config(_for_model(settings, parameters, context, {"steps": 10}, tasks))
 
     from upslope.rl import model
+    from upslope.rl.generators.colocated import python_with_vllm
 
     device = settings.setdefault("device", "cuda" if model.has_gpu() else "cpu")
     served_context = None
@@ -70,9 +70,7 @@ def complete(given: Settings, learns: bool, tasks: Sequence[Task] = ()) -> Confi
 
         served, served_context = describe_server(as_config(given))
         settings = {"model": served} | settings | {"generator": "vllm"}
-    settings.setdefault(
-        "generator", "vllm" if device == "cuda" and importlib.util.find_spec("vllm") else "transformers"
-    )
+    settings.setdefault("generator", "vllm" if device == "cuda" and python_with_vllm() else "transformers")
     settings = MACHINE[device] | settings
     settings["model"] = model_name(settings["model"])
     shape = model.describe(settings["model"])

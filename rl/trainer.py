@@ -30,7 +30,6 @@ def arguments(config: Config, folder: Path) -> GRPOConfig:
         output_dir=str(folder),
         use_cpu=config.device == "cpu",
         bf16=False,  # No autocast: the model computes in the precision of its weights, as it does when it samples.
-        gradient_checkpointing=False,
         disable_dropout=True,  # The policy that is trained must be the one that was sampled.
         seed=config.seed,
         temperature=config.temperature,
@@ -54,6 +53,8 @@ def arguments(config: Config, folder: Path) -> GRPOConfig:
         report_to="none",
         disable_tqdm=True,
     )
+    # Recomputing is decided pass by pass. TRL reads the first name, and transformers the second.
+    args.gradient_checkpointing = args.activation_checkpointing = False
     args._n_gpu = min(args.n_gpu, 1)  # Other visible GPUs are not ours.
     return args
 

@@ -5,6 +5,7 @@ The program can tamper with all of this, so the other side trusts nothing that i
 
 import functools
 import linecache
+import mmap
 import os
 import pickle
 import random
@@ -21,6 +22,7 @@ from upslope.envs.sandbox.channel import Channel, TooLarge
 from upslope.envs.sandbox.plain import pack
 
 FILE_NAME = "program.py"
+RESERVE = mmap.mmap(-1, 16 << 20, mmap.MAP_PRIVATE)  # Given up when memory runs out, as saying so takes some.
 
 
 def seed_randomness(seed: int) -> None:
@@ -62,6 +64,7 @@ def serve(channel: Channel, limit: int) -> None:
             answer = socket.recv_fds(channel.socket, 1, 8)[1] if request == ("files",) else _perform(*request)
             reply = _encode(answer, limit)
         except BaseException as error:
+            RESERVE.close()
             status = Status.MEMORY if isinstance(error, MemoryError) else Status.ERROR
             reply = pack([status, _describe(error)], limit)
         if os.getpid() != pid:  # The program forked, and both halves returned.

@@ -1,5 +1,6 @@
 """Framed messages between processes."""
 
+import multiprocessing
 import os
 import socket
 import subprocess
@@ -74,3 +75,9 @@ def channel_to_parent() -> Channel:
     with open(os.devnull) as empty:
         os.dup2(empty.fileno(), 0)
     return Channel(end)
+
+
+def fork_by_default() -> None:
+    """Make `multiprocessing` fork. Its fork server needs a socket, and cannot import a program that has no file."""
+    if sys.platform == "linux":  # After `set_start_method`, a program's own call of it would fail.
+        vars(multiprocessing.context._default_context)["_default_context"] = multiprocessing.get_context("fork")

@@ -27,7 +27,7 @@ import psutil
 from upslope.envs.errors import UserError
 from upslope.envs.outcome import Status
 from upslope.envs.sandbox import candidate
-from upslope.envs.sandbox.channel import PLAIN_ENVIRONMENT, Channel, channel_to_parent
+from upslope.envs.sandbox.channel import PLAIN_ENVIRONMENT, Channel, channel_to_parent, fork_by_default
 from upslope.envs.sandbox.protocol import Ending, Policy
 from upslope.envs.task import Limits
 
@@ -77,6 +77,7 @@ def _prepare(policy: Policy, scratch: Path) -> Callable[[], None]:
         except ImportError as error:
             raise UserError(f"The task preloads {name}, which cannot be imported: {error}.") from None
     candidate.warm_up()
+    fork_by_default()
     if policy.mode == "limits":
         return lambda: None
     if sys.platform != "linux":

@@ -5,14 +5,13 @@ import random
 import re
 import time
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import httpx2
 import msgspec
 
 from upslope.envs.errors import MachineError, UserError
 
-T = TypeVar("T")
 PAUSES = (0.5, 1, 2, 4, 8, 16)  # Seconds before each new try, unless the server names its own.
 HANGS = 2  # A request that times out has already waited long, so it gets fewer tries.
 
@@ -52,7 +51,7 @@ class Client:
         except (httpx2.HTTPError, httpx2.InvalidURL, msgspec.DecodeError):
             return []
 
-    def ask(self, path: str, body: dict[str, Any] | None, answer: type[T] | None = None) -> Any:
+    def ask[T](self, path: str, body: dict[str, Any] | None, answer: type[T] | None = None) -> Any:
         """POST a body, or GET without one. `path` starts from the URL, or with a slash from its host."""
         hangs = 0
         for pause in (*PAUSES, None):

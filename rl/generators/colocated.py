@@ -36,7 +36,7 @@ ENVIRONMENT |= {
 
 class Colocated(Vllm):
     def __init__(self, config: Config, ends: set[int], adapter: Adapter | None, gpu_share: float, log: Path) -> None:
-        if not importlib.util.find_spec("vllm"):
+        if not (python := python_with_vllm()):
             raise UserError(
                 "vLLM is not installed: `pip install '.[vllm]'` in the checkout, or use --generator transformers."
             )
@@ -45,8 +45,9 @@ class Colocated(Vllm):
         super().__init__(client, config, ends, adapter, self.private / "adapters")
         self.log, self.asleep, client.check = log, False, self._check_alive
         self.process, self.channel = spawn(__name__, environment(config))
-        command = arguments(config, bool(adapter), gpu_share) | {"uds": str(self.private / "socket")}
-        self.channel.send(pickle.dumps((_flags(command | config.vllm), log.resolve(), self.private)))
+        options = arguments(config, bool(adapter), gpu_share) | {"uds": str(self.private / "socket")}
+        command = [python, "-P", "-m", "vllm.entrypoints.cli.main", "serve", *flags(options | config.vllm)]
+        self.channel.send(pickle.dumps((command, log.resolve(), self.private)))
 
     def wait_until_ready(self) -> None:
         while not self.client.models():
@@ -79,6 +80,15 @@ class Colocated(Vllm):
             raise MachineError(
                 f"vLLM ended{cause}; its log is {self.log}, and `--generator transformers` does without it"
             )
+
+
+def python_with_vllm() -> str | None:
+    """vLLM may have an environment of its own, as it holds Python and torch back."""
+    if not (chosen := os.environ.get("UPSLOPE_VLLM_PYTHON")):
+        return sys.executable if importlib.util.find_spec("vllm") else None
+    if not (python := shutil.which(os.path.expanduser(chosen))):
+        raise UserError(f"UPSLOPE_VLLM_PYTHON is {chosen}, which is not a program. Give the path of a Python.")
+    return python
 
 
 def arguments(config: Config, adapted: bool, gpu_share: float) -> dict[str, object]:
@@ -114,7 +124,7 @@ def environment(config: Config) -> dict[str, str]:
     } | variables
 
 
-def _flags(options: dict[str, object]) -> list[str]:
+def flags(options: dict[str, object]) -> list[str]:
     words = [str(options.pop("model"))]
     for name, value in {name.replace("_", "-"): value for name, value in options.items()}.items():
         if isinstance(value, bool):
@@ -127,9 +137,8 @@ def _flags(options: dict[str, object]) -> list[str]:
 def keep() -> None:
     """The keeper: it runs vLLM until either it or the trainer ends, then removes every trace of it."""
     parent = channel_to_parent()
-    flags, log, private = pickle.loads(parent.receive())
+    command, log, private = pickle.loads(parent.receive())
     with log.open("w") as output:
-        command = [sys.executable, "-P", "-m", "vllm.entrypoints.cli.main", "serve", *flags]
         server = subprocess.Popen(command, stdout=output, stderr=output, process_group=0)
 
     def stop(*_: object) -> None:

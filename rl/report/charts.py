@@ -3,7 +3,7 @@
 import io
 from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
-from typing import Any, ParamSpec
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -13,14 +13,13 @@ from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 from upslope.envs.pictures import STYLE
 from upslope.rl.analysis.measures import Curve
 
-P = ParamSpec("P")
 POINTS = 400
 AXES = {"attempts": "attempts", "tokens": "generated tokens", "seconds": "seconds"}
 COLOURS = {"ok": "#009e73", "duplicate": "#b8c0c8", "invalid": "#e69f00", "error": "#d55e00", "no_edit": "#56b4e9"}
 COLOURS |= {"timeout": "#cc79a7", "memory": "#000000", "malformed": "#0072b2"}
 
 
-def chart(draw: Callable[P, Figure]) -> Callable[P, bytes]:
+def chart[**P](draw: Callable[P, Figure]) -> Callable[P, bytes]:
     @wraps(draw)
     def svg(*args: P.args, **kwargs: P.kwargs) -> bytes:
         with matplotlib.rc_context(STYLE | {"svg.hashsalt": "", "figure.constrained_layout.use": False}):

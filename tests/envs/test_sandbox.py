@@ -182,3 +182,19 @@ def test_workers_default_to_the_cores_that_may_be_used(guess):
         assert usable_cores() == len(judge_of(guess, workers=None).workers) == 1
     finally:
         os.sched_setaffinity(0, allowed)
+
+
+@pytest.mark.parametrize("choice", ["", "multiprocessing.set_start_method('fork')"])
+def test_programs_and_verifiers_can_start_processes_that_share_their_state(tmp_path, choice):
+    in_a_child = f"""
+import multiprocessing
+{choice}
+def in_a_child(work):
+    ours, theirs = multiprocessing.Pipe()
+    multiprocessing.Process(target=lambda: theirs.send(work())).start()
+    return ours.recv()
+"""
+    verifier = in_a_child + "def evaluate(program):\n    x = program.guess()\n    return in_a_child(lambda: x + 1)"
+    with judge_of(make_task(tmp_path / "task", verifier=verifier)) as judge:
+        outcome = judge.score(in_a_child + "def guess(): return in_a_child(lambda: 0.5)")
+    assert outcome.score == 1.5, outcome.feedback

@@ -67,7 +67,7 @@ def stock_loss(config, stock, tokenizer, rollouts, scores):
     args = GRPOConfig(
         "stock", use_cpu=True, bf16=False, loss_type=config.loss, temperature=config.temperature, scale_rewards="none",
         num_generations=4, per_device_train_batch_size=len(rollouts), max_completion_length=config.reply_tokens,
-        report_to="none", gradient_checkpointing=False, disable_dropout=True,
+        report_to="none", activation_checkpointing=False, disable_dropout=True,
     )  # fmt: skip
     data = Dataset.from_dict({"prompt": ["x"] * 3})
     options = {"processing_class": tokenizer, "rollout_func": lambda *_: dict(fields), "train_dataset": data}

@@ -62,7 +62,7 @@ def serving(model, log):
     variables = colocated.environment(Config()) | dict([setting.split("=")]) | {"VLLM_SERVER_DEV_MODE": "0"}
     with log.open("w") as output:
         server = subprocess.Popen(
-            [BIN / "vllm", "serve", model, *map(str, options)],
+            [Path(colocated.python_with_vllm()).with_name("vllm"), "serve", model, *map(str, options)],
             stdout=output,
             stderr=output,
             env=variables,

@@ -89,19 +89,27 @@ print(json.dumps(flops))""")
     assert measured == [[each["flops"]] * 2 for each in reported]
 
 
-@pytest.mark.parametrize("sized", [False, True])
-def test_a_cache_policy_misses_as_often_as_reported(sized):
-    keys = np.random.default_rng(0).zipf(1.2, 3000) % 500
+REQUESTS = 'requests = [tuple(map(int, line.split(","))) for line in open("trace.csv").readlines()[1:]]'
+
+
+@pytest.fixture(params=[False, True], ids=["unit sizes", "sized"])
+def misses(request):
+    """Those that Upslope reports on trace.csv, for the cache policy that it exports into out."""
+    keys, sized = np.random.default_rng(0).zipf(1.2, 3000) % 500, request.param
     Path("trace.csv").write_text("key,size\n" + "".join(f"{key},{1 + key % 7 * sized}\n" for key in keys))
     exported("cache", "now + 40 * min(hits, 3) - gap / 2", param={"traces": 2})
     options = ["--param", "capacity=60", f"sizes={sized}", "--data", "trace.csv"]
     (reported,) = as_json("score", "cache", "out/program.py", *options)["instances"]
-    measured = elsewhere("""
-import cachetools, libcachesim
+    assert reported["misses"] not in reported["baselines"].values()
+    return reported["misses"]
+
+
+def test_a_cache_policy_misses_as_often_as_reported_in_cachetools(misses):
+    assert misses == elsewhere(f"""
+import cachetools
 from mapping import EvolvedCache
-from plugin import evolved_cache
-requests = [tuple(map(int, line.split(","))) for line in open("trace.csv").readlines()[1:]]
-calls, cache, plugin = [], EvolvedCache(60, getsizeof=len), evolved_cache(60, hashpower=10)
+{REQUESTS}
+calls, cache = [], EvolvedCache(60, getsizeof=len)
 @cachetools.cached(cache)
 def fetch(key, size):
     calls.append(key)
@@ -109,9 +117,18 @@ def fetch(key, size):
 assert all(len(fetch(*request)) == request[1] for request in requests) and cache.currsize <= 60
 cache.clear()
 assert cache.currsize == len(cache) == 0
-hits = [plugin.get(libcachesim.Request(obj_id=key, obj_size=size)) for key, size in requests]
-print(json.dumps([len(calls), hits.count(False)]))""")
-    assert measured == [reported["misses"]] * 2 and reported["misses"] not in reported["baselines"].values()
+print(len(calls))""")
+
+
+@pytest.mark.vllm
+def test_a_cache_policy_misses_as_often_as_reported_in_libcachesim(misses):
+    code = f"""
+import libcachesim
+from out.plugin import evolved_cache
+{REQUESTS}
+plugin = evolved_cache(60, hashpower=10)
+print([plugin.get(libcachesim.Request(obj_id=key, obj_size=size)) for key, size in requests].count(False))"""
+    assert int(subprocess.check_output([ROOT / ".venv-libcachesim/bin/python", "-c", code])) == misses
 
 
 def test_the_adapter_the_merged_model_and_the_attempts(guess, tiny):
