@@ -12,7 +12,7 @@ import msgspec
 from msgspec.structs import astuple, replace
 
 from upslope.buffers import schema
-from upslope.buffers.fingerprint import is_deterministic
+from upslope.buffers.fingerprint import fingerprint, is_deterministic
 from upslope.buffers.records import LAST_STEP, Attempt, Details, Key, Prompt, Rollout, Seconds, Step
 from upslope.envs import files
 from upslope.envs.outcome import Outcome, Split, Status
@@ -81,6 +81,15 @@ class Database:
                 duplicates |= {id for (id,) in marked}
         return duplicates
 
+    def retake_fingerprints(self) -> None:
+        """A program that did not parse keeps its own: if it parses now, it has not been tried."""
+        self.sql.create_function("fingerprint_of", 1, fingerprint)
+        with self.sql:
+            self.sql.execute(
+                "UPDATE attempts SET fingerprint = fingerprint_of(source) "
+                "WHERE fingerprint IS NOT NULL AND twin IS NULL AND NOT instr(feedback, 'SyntaxError')"
+            )
+
     def finish(self, attempt: Attempt, outcome: Outcome, fitness: float | None, keep: bool = False) -> None:
         """Store an outcome. Its solution and instances can be large, so they are kept only for a new best."""
         if self.sql.execute("SELECT status FROM attempts WHERE id = ?", (attempt.id,)).fetchone()[0]:
@@ -145,9 +154,10 @@ class Database:
 
     # Reading
 
-    def fact[T](self, name: str, kind: type[T]) -> T:
+    def fact[T](self, name: str, kind: type[T], missing: str = "null") -> T:
+        """`missing` is the JSON that stands for a fact which an earlier release did not store."""
         row = self.sql.execute("SELECT value FROM facts WHERE name = ?", (name,)).fetchone()
-        return msgspec.json.decode(row[0] if row else "null", type=kind)
+        return msgspec.json.decode(row[0] if row else missing, type=kind)
 
     def noted[T](self, name: str, kind: type[T]) -> T | None:
         row = self.sql.execute("SELECT value FROM notes WHERE name = ?", (name,)).fetchone()

@@ -1,6 +1,7 @@
 """A model's text: prompts to tokens, and tokens back."""
 
 import os
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache, lru_cache
@@ -13,6 +14,7 @@ from upslope.envs.errors import MachineError, UserError
 
 # Left alone, transformers downloads compiled kernels from the Hub and runs them in place of a model's own layers.
 os.environ.setdefault("USE_HUB_KERNELS", "NO")
+warnings.filterwarnings("ignore", "TRL currently supports vLLM")  # That is about TRL's use of it, not ours.
 transformers.logging.set_verbosity_error()
 transformers.logging.set_tqdm_hook(lambda bar, args, options: bar(*args, **options | {"disable": True}))
 

@@ -1,7 +1,10 @@
 """Whether a command may continue a run: its scores must keep their meaning, and its replay its result."""
 
+import math
+import sys
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +20,8 @@ from upslope.rl.run import Run, command_for
 
 TASK_SETTINGS = {"task", "param", "data", "timeout"}  # Compared through the tasks that they load.
 CODE = {"verifier", "seed"}
+LIBRARIES = ("numpy", "scipy", "networkx", "cotengra")  # Those that built-in tasks make instances and scores with.
+LAST_DIGITS = 1e-9  # How far another version of one may move a score.
 
 
 class Refused(UserError):
@@ -40,6 +45,11 @@ def identify(task: Task, verifier_files: Iterable[str]) -> dict[str, Any]:
         "seed": [task.seed, *task.more_seeds],
     }
     return msgspec.json.decode(msgspec.json.encode(identity))
+
+
+def versions() -> dict[str, str]:
+    """What scores and fingerprints depend on, beyond the task."""
+    return {"python": "{}.{}".format(*sys.version_info), **{name: version(name) for name in LIBRARIES}}
 
 
 def settings(run: Run, given: Settings, learns: bool) -> Config:
@@ -72,10 +82,22 @@ def check_ids(run: Run, ids: list[str]) -> None:
 
 
 def check_tasks(run: Run, judges: Mapping[str, Judge]) -> None:
+    upgraded = _stored_versions(run) != versions()
     for id, judge in judges.items():
         changed = changes(run, judge.task)
-        if changed and not (CODE.issuperset(changed) and _upgrade_keeps_scores(run, judge)):
+        # Upgrades touch the built-in tasks' files, and raise their version when scores change meaning.
+        ours = Path(judge.task.verifier).is_relative_to(BUILT_IN)  # A user's task may extend one, and share it.
+        if changed and not (ours and CODE.issuperset(changed)):
             raise Refused(run, f"the {' and '.join(changed)} of {id} changed")
+        if ours and (changed or upgraded) and (moved := _moved_score(run, judge)):
+            raise Refused(run, f"since an upgrade, {moved}")
+
+
+def adopt_versions(run: Run) -> None:
+    """A fingerprint is taken of a program as Python prints it, which another Python may do differently."""
+    if _stored_versions(run).get("python") != versions()["python"]:
+        run.db.retake_fingerprints()
+    run.db.remember(versions=versions())
 
 
 def changes(run: Run, task: Task) -> list[str]:
@@ -100,10 +122,20 @@ def _agree(before: Any, now: Any) -> bool:
     return all(now.get(key) == value for key, value in before.items()) if isinstance(before, dict) else before == now
 
 
-def _upgrade_keeps_scores(run: Run, judge: Judge) -> bool:
-    """Upgrades touch the built-in tasks' files, and raise their version when scores change meaning."""
-    if not Path(judge.task.verifier).is_relative_to(BUILT_IN):  # A user's task may extend one, and share its verifier.
-        return False
-    return all(
-        judge.score(each.source or "").score == each.score for each in (run.seed(judge.task), run.best(judge.task))
-    )
+def _stored_versions(run: Run) -> dict[str, str]:
+    return run.db.fact("versions", dict[str, str], missing="{}")
+
+
+def _moved_score(run: Run, judge: Judge) -> str | None:
+    """Says so if the seed or the best no longer gets its score. A noisy task's never repeat, so they show nothing."""
+    task = judge.task
+    if task.noisy:
+        return None
+    for name, attempt in (("seed", run.seed(task)), ("best program", run.best(task))):
+        # An optimiser can turn a change in the last digit into another answer, so the best's own answer is checked.
+        solution = None if name == "seed" else run.db.details(attempt.id).solution
+        now = judge.score(attempt.source or "") if solution is None else judge.verify(solution)
+        if now.score is None or not math.isclose(now.score, attempt.score or 0, rel_tol=LAST_DIGITS, abs_tol=1e-15):
+            found = f"`{now.status}`" if now.score is None else repr(now.score)
+            return f"the {name} of {task.id} gets {found} in place of {attempt.score!r}"
+    return None

@@ -80,6 +80,7 @@ def _continue(folder: Path, given: Settings, learns: bool, stack: ExitStack) -> 
                 raise
             return None
         starting.check_settings(config, [judge.task for judge in judges.values()], learns)
+        continuing.adopt_versions(run)
         run.config, run.tasks = _anchored(config, judges), [judge.task for judge in judges.values()]
         run.db.remember(
             config=run.config, tasks=run.tasks, **({"sandbox": "limits"} if config.sandbox == "limits" else {})

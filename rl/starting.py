@@ -127,7 +127,7 @@ def create(
     with Database.create(folder / DATABASE) as db:
         identities = {id: continuing.identify(judge.task, judge.verifier_files()) for id, judge in judges.items()}
         db.remember(config=config, tasks=tasks, learns=learns, identities=identities, sandbox=config.sandbox)
-        db.remember(splits={id: judge.splits() for id, judge in judges.items()})
+        db.remember(splits={id: judge.splits() for id, judge in judges.items()}, versions=continuing.versions())
         for group, task in enumerate(tasks):
             sources = [
                 task.seed,

@@ -1,11 +1,15 @@
 """Runs that earlier releases stored."""
 
 import sqlite3
+import tarfile
 from contextlib import closing
 from pathlib import Path
 
+import numpy as np
 import pytest
-from helpers import ROOT, as_json, chat_server, history, upslope
+import safetensors.numpy
+import stored_runs
+from helpers import ROOT, as_json, chat_server, history, refusal, upslope
 
 from upslope import api
 from upslope.buffers.schema import FORMAT
@@ -38,3 +42,60 @@ def test_format_1_is_migrated_and_continued_with_its_own_settings(old):
     assert history(old)[: len(before)] == before
     with closing(sqlite3.connect(old / "run.db")) as db:
         assert db.execute("PRAGMA user_version").fetchone() == (FORMAT,)
+
+
+@pytest.fixture(params=["0.1.0", "0.3.0"])
+def stored(request, monkeypatch):
+    """The runs that stored_runs.py made with that release, on Python 3.11, numpy 2.3 and torch 2.13."""
+    with tarfile.open(ROOT / f"tests/data/runs-{request.param}.tar.xz") as archive:
+        archive.extractall()
+    for name, value in stored_runs.OFFLINE.items():
+        monkeypatch.setenv(name, value)
+
+
+def adapter(path):
+    return np.concatenate([weight.ravel() for _, weight in sorted(safetensors.numpy.load_file(path).items())])
+
+
+def test_a_killed_training_goes_on_from_its_optimiser_state_as_its_own_release_did(stored):
+    before = history(Path("train"))
+    summary = as_json("train", "--out", "train", "--steps", 4, "--checkpoint-every", 1)
+    assert summary["step"] == 4 and history(Path("train"))[: len(before)] == before
+    start, redone, last = (adapter(f"train/checkpoints/step-00000{n}/adapter_model.safetensors") for n in (2, 3, 4))
+    expected = adapter("step-3.safetensors")
+    assert np.linalg.norm(redone - expected) < 1e-3 * np.linalg.norm(expected - start) and (last != redone).any()
+
+
+def test_a_search_on_every_built_in_task_is_reported_exported_and_continued(stored):
+    before, tasks = history(Path("every-task")), as_json("status", "every-task")["tasks"]
+    upslope("report", "every-task")
+    exported = as_json("export", "every-task", "--out", "out")["tasks"]
+    assert len(tasks) > 10
+    assert {id: exported[id]["rescored"] for id in tasks} == pytest.approx(
+        {id: tasks[id]["best_score"] for id in tasks}
+    )
+    with chat_server(stored_runs.any_number) as server:
+        assert as_json("search", "--out", "every-task", "--steps", 2, "--endpoint", server.url)["step"] == 2
+    assert history(Path("every-task"))[: len(before)] == before
+
+
+def test_programs_that_an_earlier_python_printed_differently_are_still_known(stored):
+    count = len(stored_runs.STATEMENTS)
+    with chat_server(stored_runs.one_for_each_statement()) as server:
+        summary = as_json("search", "--out", "fingerprints", "--steps", 2, "--endpoint", server.url)
+    assert summary["statuses"] == {"ok": count, "duplicate": count}
+
+
+@pytest.mark.parametrize(("which", "name"), [("id = 0", "seed"), ("id > 0", "best program")])
+def test_a_score_may_move_in_its_last_digits_and_no_further(stored, which, name):
+    def scale_scores(factor):
+        with closing(sqlite3.connect("fingerprints/run.db")) as db, db:
+            db.execute("UPDATE attempts SET fitness = 9 WHERE id = 100000000")  # So that the best is not the seed.
+            db.execute(f"UPDATE attempts SET score = score * ? WHERE {which}", (factor,))
+
+    with chat_server(stored_runs.one_for_each_statement()) as server:
+        command = ["search", "--out", "fingerprints", "--steps", 2, "--endpoint", server.url]
+        scale_scores(1 + 1e-6)
+        assert f"since an upgrade, the {name} of circle-packing gets" in refusal(*command)
+        scale_scores(1 - 1e-6)  # That leaves it off by 1e-12.
+        assert as_json(*command)["step"] == 2

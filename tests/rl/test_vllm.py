@@ -1,9 +1,15 @@
-"""Against a real vLLM: the user's server, our colocated one, and its chat endpoint."""
+"""Against a real vLLM: the user's server, our colocated one, and its chat endpoint.
 
+The vLLM that serves here is a CPU build of an earlier release. The one that users install checks what we ask of it.
+"""
+
+import json
 import os
 import re
 import shlex
 import subprocess
+import sys
+import tomllib
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -41,11 +47,17 @@ def url(tiny, tmp_path_factory):
         yield address
 
 
+def manuals_command():
+    """Its variable, and its options."""
+    command = re.search(r"```sh\n(VLLM_ALLOW.*?)```", (ROOT / "docs/gpus.md").read_text(), re.S)[1]
+    setting, _, _, _, *options = shlex.split(command.replace("\\\n", ""))
+    return dict([setting.split("=")]), options
+
+
 @contextmanager
 def serving(model, log):
     """A server started by the manual's own command."""
-    command = re.search(r"```sh\n(VLLM_ALLOW.*?)```", (ROOT / "docs/gpus.md").read_text(), re.S)[1]
-    setting, _, _, _, *options = shlex.split(command.replace("\\\n", ""))
+    setting, options = manuals_command()
     port = free_port()
     options += [
         "--port",
@@ -59,7 +71,7 @@ def serving(model, log):
         0.1,
     ]
     options += ["--no-enable-chunked-prefill"]
-    variables = colocated.environment(Config()) | dict([setting.split("=")]) | {"VLLM_SERVER_DEV_MODE": "0"}
+    variables = colocated.environment(Config()) | setting | {"VLLM_SERVER_DEV_MODE": "0"}
     with log.open("w") as output:
         server = subprocess.Popen(
             [Path(colocated.python_with_vllm()).with_name("vllm"), "serve", model, *map(str, options)],
@@ -89,6 +101,47 @@ def run(guess, out, learns=True, report=lambda _: None, **settings):
 def cut_syncing(monkeypatch):
     sync, names = Vllm.sync, {}
     monkeypatch.setattr(Vllm, "sync", lambda self: names.get(self) or names.setdefault(self, sync(self)))
+
+
+def ask_release(words, variables):
+    command = [sys.executable, ROOT / "tests/vllm_release.py", *words]
+    answer = json.loads(subprocess.check_output(command, env=variables).splitlines()[-1])
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    assert extras["vllm"] == [f"vllm=={answer['version']}"]
+    assert {name for name in variables if name.startswith("VLLM_")} <= set(answer["variables"])
+    return answer
+
+
+@pytest.mark.parametrize("device", ["cuda", "cpu"])
+def test_the_release_reads_our_options_as_we_mean_them(tiny, device):
+    config = Config(model=str(tiny), device=device, dtype="bfloat16", lora_rank=24)
+    ours = colocated.arguments(config, adapted=True, gpu_share=0.4) | {"uds": "socket"}
+    read = ask_release(colocated.flags(dict(ours)), colocated.environment(config))["options"]
+    read["model"] = read["model_tag"]
+    assert {name: read[name.replace("-", "_")] for name in ours} == ours
+
+
+def test_the_release_takes_the_manuals_command(tiny):
+    setting, options = manuals_command()
+    answer = ask_release([tiny, *options], os.environ | setting)
+    assert answer["options"]["logprobs_mode"] == "processed_logprobs"
+    assert "/v1/load_lora_adapter" in answer["api"]["paths"]
+
+
+def test_the_release_has_every_route_and_field_that_a_run_uses(tiny, guess, monkeypatch):
+    """vLLM ignores a field that it does not know, so a renamed one would change the samples in silence."""
+    requests, send = [], httpx2.Client.send
+    monkeypatch.setattr(httpx2.Client, "send", lambda *a, **k: requests.append(a[1]) or send(*a, **k))
+    run(guess, "run", model=str(tiny), generator="vllm", **LARGE_UPDATES | {"steps": 2})
+    api = ask_release([tiny, "--enable-lora"], colocated.environment(Config()))["api"]
+    schemas = api["components"]["schemas"]
+    assert len({request.url.path for request in requests}) == 6
+    for request in requests:
+        route = api["paths"][request.url.path][request.method.lower()]
+        assert set(request.url.params) <= {parameter["name"] for parameter in route.get("parameters", [])}
+        if fields := json.loads(request.content or "{}"):
+            schema = route["requestBody"]["content"]["application/json"]["schema"]["$ref"].rpartition("/")[2]
+            assert fields.keys() <= schemas[schema]["properties"].keys()
 
 
 def test_a_server_samples_the_policy_and_holds_one_adapter_at_a_time(url, guess):
@@ -141,10 +194,12 @@ def test_the_launcher_trains_in_bf16_and_no_vllm_outlives_a_kill(tiny, guess):
         "--no-tune",
     ]
     with started(BIN / "accelerate", "launch", ROOT / "scripts/train.py", *options, "--learning-rate", 3e-3) as process:
-        lines = [
-            line
-            for line, _ in zip((line for line in process.stdout if line.startswith("step")), range(5), strict=False)
-        ]
+        lines = []
+        for line in process.stdout:
+            assert "Warning" not in line
+            lines += [line] if line.startswith("step") else []
+            if len(lines) == 5:
+                break
         everyone = descendants(process)
         assert any("VLLM" in each.name().upper() for each in everyone)
         everyone[0].kill()
