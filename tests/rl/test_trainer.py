@@ -1,8 +1,11 @@
 """Sharing, the fused layers and micro-batching change nothing: the stock model and trainer are the reference."""
 
 import copy
+import os
 import random
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import peft
@@ -237,3 +240,11 @@ def test_an_opener_is_learnt_only_where_it_paid_and_is_no_gap(tiny, generator):
     assert torch.allclose(slope(1.0, opener=2), slope(1.0), atol=1e-5)
     assert torch.allclose(slope(-1.0, opener=2), slope(-1.0, forced=(0, 2)), atol=1e-5)
     assert not torch.allclose(slope(-1.0, opener=2), slope(-1.0), atol=1e-3)
+
+
+def test_no_kernels_are_taken_from_the_hub_unless_the_user_asks(tiny):
+    code = "import sys; from upslope.rl import config, model\n"
+    code += "print(model.Model(config.Config(model=sys.argv[1])).network.use_kernels)"
+    unset = {name: value for name, value in os.environ.items() if name != "USE_HUB_KERNELS"}
+    for asked, expected in (({}, b"False\n"), ({"USE_HUB_KERNELS": "YES", "HF_HUB_OFFLINE": "1"}, b"True\n")):
+        assert subprocess.check_output([sys.executable, "-c", code, tiny], env=unset | asked) == expected
