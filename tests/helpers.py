@@ -5,6 +5,7 @@ import json
 import os
 import random
 import re
+import shutil
 import socket
 import subprocess
 import sys
@@ -61,6 +62,11 @@ def reference(*parts):
     if not (root := os.environ.get("UPSLOPE_REFERENCE_DATA")):
         pytest.skip("UPSLOPE_REFERENCE_DATA is not set")
     return Path(root, *parts)
+
+
+def need(command):
+    if not shutil.which(command):
+        pytest.skip(f"{command} is not installed")
 
 
 def upslope(*args, status=0, **options):

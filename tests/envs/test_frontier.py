@@ -10,7 +10,7 @@ from random import Random
 import numpy as np
 import psutil
 import pytest
-from helpers import chat_server, reference, refusal, upslope, write_files
+from helpers import chat_server, need, reference, refusal, upslope, write_files
 
 from upslope import api
 from upslope.envs import judge as judging
@@ -42,6 +42,7 @@ DOUBLES = READS.format('printf("%ld", 2 * n);')
 
 
 def problem(folder, kind="default"):
+    need("g++")
     config = (
         f"\ufefftype: {kind}\ntime: 900ms\nmemory: 128m\ncheker_type: x\nsubtasks:\n  - score: 100\n    n_cases: 2\n"
     )

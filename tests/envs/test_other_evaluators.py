@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 import pytest
-from helpers import as_json, chat_server, history, refusal, upslope, write_files
+from helpers import as_json, chat_server, history, need, refusal, upslope, write_files
 
 from upslope import api
 
@@ -59,6 +59,7 @@ def test_fitness_is_openevolves_and_a_failure_is_no_score(result, status, score)
 
 
 def test_evaluators_can_use_their_folder_pools_and_compilers():
+    need("gcc")
     evaluator = """
 import getpass, subprocess, sys, helper
 getpass.getuser()

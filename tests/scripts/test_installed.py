@@ -9,7 +9,7 @@ import sysconfig
 from pathlib import Path
 
 import pytest
-from helpers import ROOT
+from helpers import ROOT, need
 
 
 def run(*command, **options):
@@ -26,6 +26,7 @@ def test_an_installed_copy_trains_outside_the_checkout(tmp_path, tiny, source):
         run(sys.executable, "-m", "build", "--outdir", tmp_path / "dist", copy)  # By way of an sdist.
         (package,) = (tmp_path / "dist").glob("*.whl")
     else:
+        need("git")
         for command in (
             ["init"],
             ["add", "."],
