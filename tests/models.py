@@ -6,6 +6,8 @@ import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
+from upslope.rl.generators.policy import END_OF_THOUGHT
+
 TEMPLATE = (
     "{% for m in messages %}[{{ m.role }}]{{ m.content }}"
     "{% if m.role == 'user' %}|{% else %}<end>{% endif %}{% endfor %}"
@@ -23,10 +25,7 @@ def lesson(numbers):
             "".join(f"{lead} 0.{numbers.randrange(100):02}\n" for lead in leads),
             "their place\n>>>>>>> REPLACE|[assistant]" + DIFF.format(digits),
             f"code block.|[assistant]```\ndef guess():\n    return 0.{digits}\n```<end>",
-            "[assistant]<think>\n"
-            + "hm " * numbers.randrange(20, 30)
-            + "\n\nanswer.\n</think>\n\n"
-            + DIFF.format(digits),
+            "[assistant]<think>\n" + "hm " * numbers.randrange(10, 20) + END_OF_THOUGHT + DIFF.format(digits),
         ]
     )
 

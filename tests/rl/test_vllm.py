@@ -35,6 +35,7 @@ from upslope.rl import loop
 from upslope.rl.config import Config
 from upslope.rl.generators import colocated
 from upslope.rl.generators.client import Client
+from upslope.rl.generators.policy import END_OF_THOUGHT
 from upslope.rl.generators.vllm import Vllm
 
 pytestmark = pytest.mark.vllm
@@ -231,7 +232,7 @@ def test_thinking_is_cut_short_and_trained_on(url, guess, thinker):
         "tune": False,
     }
     assert run(guess, "run", vllm_server=url, model=str(thinker), **settings)["statuses"]["ok"] > 5
-    assert all("no more time to think" in row[3] for row in history(Path("run"))[1:])
+    assert all(row[3].startswith("<think>" + "hm " * 5 + END_OF_THOUGHT) for row in history(Path("run"))[1:])
     assert max(figures["gap"] for figures in training("run")) < 1e-3
 
 
