@@ -118,7 +118,7 @@ class TestAgainstStock:
     def test_recomputing_activations(self, tiny, kind, monkeypatch):
         monkeypatch.setattr("upslope.rl.trainer.KEPT_ACTIVATION_BYTES", 0)
         model = compare_with_stock(Config(model=random_model(tiny, kind), context=1024), equal_prompts=True)
-        assert model.network.is_gradient_checkpointing
+        assert model.network.is_activation_checkpointing
 
     @pytest.mark.parametrize("kind", sorted(sharing.PLAIN_DECODERS))
     def test_every_architecture_that_shares(self, tiny, kind):
