@@ -1,11 +1,18 @@
 """A real two-layer Llama over bytes, taught for a few seconds to play the guessing task in every edit format."""
 
 import random
+import tempfile
+from pathlib import Path
 
 import torch
+from helpers import make_task
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
+from upslope.buffers.records import Attempt
+from upslope.envs.task import load_tasks
+from upslope.rl import prompts
+from upslope.rl.edits import FORMATS
 from upslope.rl.generators.policy import END_OF_THOUGHT
 
 TEMPLATE = (
@@ -14,20 +21,23 @@ TEMPLATE = (
     "{% if add_generation_prompt %}[assistant]{% endif %}"
 )
 THINKING_TEMPLATE = "{# </think> #}" + TEMPLATE.replace("[assistant]{% endif", "[assistant]<think>\n{% endif")
-DIFF = "<<<<<<< SEARCH\n    return x\n=======\n    x = 0.{}\n    return x\n>>>>>>> REPLACE<end>"
+DIFF = "<<<<<<< SEARCH\n    return x\n=======\n    x = {}\n    return x\n>>>>>>> REPLACE<end>"
 
 
-def lesson(numbers):
-    digits = f"{numbers.randrange(100):02}"
-    leads = numbers.choices(["x =", "return", "x +", "0.5 -", "x *"], k=6)
-    return numbers.choice(
-        [
-            "".join(f"{lead} 0.{numbers.randrange(100):02}\n" for lead in leads),
-            "their place\n>>>>>>> REPLACE|[assistant]" + DIFF.format(digits),
-            f"code block.|[assistant]```\ndef guess():\n    return 0.{digits}\n```<end>",
-            "[assistant]<think>\n" + "hm " * numbers.randrange(10, 20) + END_OF_THOUGHT + DIFF.format(digits),
-        ]
-    )
+def lesson(task, numbers):
+    """One of the product's own prompts, and a good reply. On text unlike its lessons, so small a model is erratic."""
+    old, new, other = (f"0.{numbers.randrange(100):02}" for _ in range(3))
+    source = numbers.choice([task.seed, task.seed.replace("0.1", old), task.seed.replace("0.1", f"{old} + {other}")])
+    edit, thinks = numbers.choice([("line", False), ("rewrite", False), ("diff", False), ("diff", True)])
+    parent, plan = Attempt(0, task.id, "seed", source=source, score=float(old)), FORMATS[edit](source, numbers)
+    prompt = prompts.build(task, parent, plan, numbers.random() < 0.5, numbers, lambda _: True)
+    asked = f"[user]{prompt.user}|[assistant]{prompt.prefill}"
+    if edit == "line":
+        return asked + numbers.choice(["", numbers.choice(plan.openers or [""])]), f" {new}\n    x = {other}\n"
+    reply = DIFF.format(new) if edit == "diff" else f"```\ndef guess():\n    return {new}\n```<end>"
+    if thinks:
+        return asked + "<think>\n", "hm " * numbers.randrange(5, 20) + END_OF_THOUGHT + reply
+    return asked, reply
 
 
 def make_tiny(folder):
@@ -41,9 +51,12 @@ def make_tiny(folder):
     model, numbers, steps = LlamaForCausalLM(config), random.Random(0), 700
     optimizer = torch.optim.AdamW(model.parameters(), lr=6e-3)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 8e-3, total_steps=steps)
+    with tempfile.TemporaryDirectory() as scratch:
+        (task,) = load_tasks([str(make_task(Path(scratch)))])
     for _ in range(steps):
-        ids = torch.tensor([tokenizer.encode("".join(lesson(numbers) for _ in range(16)))[:600]])
-        model(ids, labels=ids).loss.backward()
+        for _ in range(2):
+            asked, reply = map(tokenizer.encode, lesson(task, numbers))
+            model(torch.tensor([asked + reply]), labels=torch.tensor([[-100] * len(asked) + reply])).loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
         optimizer.zero_grad()
