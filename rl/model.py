@@ -60,6 +60,8 @@ class Model:
         if config.device == "cuda":
             gpu_memory()
             torch.cuda.set_device(_gpu())
+            # cuDNN's attention builds a plan for each new shape, and ours never repeat.
+            torch.backends.cuda.enable_cudnn_sdp(False)
         if "OMP_NUM_THREADS" not in os.environ:  # torch counts the host's cores, whatever a container may use.
             torch.set_num_threads(min(torch.get_num_threads(), usable_cores()))
         self.device = _gpu() if config.device == "cuda" else torch.device("cpu")

@@ -62,6 +62,15 @@ def test_the_shared_gradient_is_the_plain_one(tiny, dtype, tolerance):
     assert (gradients[0] - gradients[1]).norm() < tolerance * gradients[1].norm()
 
 
+def test_an_update_uses_no_attention_that_plans_for_each_shape(tiny):
+    batch = [(Rollout([1] * 40, [n + 2] * 20, [0.0] * 20), n - 1.5) for n in range(4)]
+    model = Model(config := Config(model=str(tiny), device="cuda", dtype="bfloat16", context=2048), trainable=True)
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as trace:
+        Trainer(model, config, Path("out")).accumulate(model.network, batch)
+    used = {event.name for event in trace.events() if "_scaled_dot_product" in event.name}
+    assert used and not any("cudnn" in name for name in used)
+
+
 def test_shared_attention_is_fused_exact_and_linear_in_the_group():
     peaks = {}
     for replies in (4, 16):
