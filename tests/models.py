@@ -24,20 +24,29 @@ THINKING_TEMPLATE = "{# </think> #}" + TEMPLATE.replace("[assistant]{% endif", "
 DIFF = "<<<<<<< SEARCH\n    return x\n=======\n    x = {}\n    return x\n>>>>>>> REPLACE<end>"
 
 
+def asking(task, edit, source, numbers):
+    """The product's own prompt, and its plan. On text unlike its lessons, so small a model is erratic."""
+    parent = Attempt(0, task.id, "seed", source=source, score=round(numbers.random(), 2))
+    plan = FORMATS[edit](source, numbers)
+    return prompts.build(task, parent, plan, numbers.random() < 0.5, numbers, lambda _: True), plan
+
+
 def lesson(task, numbers):
-    """One of the product's own prompts, and a good reply. On text unlike its lessons, so small a model is erratic."""
+    """What the model is given, and what it should write. It thinks until it is stopped."""
     old, new, other = (f"0.{numbers.randrange(100):02}" for _ in range(3))
-    source = numbers.choice([task.seed, task.seed.replace("0.1", old), task.seed.replace("0.1", f"{old} + {other}")])
-    edit, thinks = numbers.choice([("line", False), ("rewrite", False), ("diff", False), ("diff", True)])
-    parent, plan = Attempt(0, task.id, "seed", source=source, score=float(old)), FORMATS[edit](source, numbers)
-    prompt = prompts.build(task, parent, plan, numbers.random() < 0.5, numbers, lambda _: True)
-    asked = f"[user]{prompt.user}|[assistant]{prompt.prefill}"
-    if edit == "line":
-        return asked + numbers.choice(["", numbers.choice(plan.openers or [""])]), f" {new}\n    x = {other}\n"
-    reply = DIFF.format(new) if edit == "diff" else f"```\ndef guess():\n    return {new}\n```<end>"
-    if thinks:
-        return asked + "<think>\n", "hm " * numbers.randrange(5, 20) + END_OF_THOUGHT + reply
-    return asked, reply
+    source = task.seed.replace("0.1", numbers.choice(["0.1", old, f"{old} + {other}"]))
+    edit, begun, reply = numbers.choice(
+        [
+            ("line", "", f" {new}\n    x = {other}\n"),
+            ("rewrite", "", f"```\ndef guess():\n    return {new}\n```<end>"),
+            ("diff", "", DIFF.format(new)),
+            ("diff", "<think>\n", "hm " * 10),
+            ("diff", "<think>\n" + "hm " * numbers.randrange(4, 7) + END_OF_THOUGHT, DIFF.format(new)),
+        ]
+    )
+    prompt, plan = asking(task, edit, source, numbers)
+    opener = numbers.choice(plan.openers) if plan.openers and numbers.random() < 0.5 else ""
+    return f"[user]{prompt.user}|[assistant]{prompt.prefill}{opener}{begun}", reply
 
 
 def make_tiny(folder):

@@ -1,9 +1,13 @@
 from pathlib import Path
+from random import Random
 
 import pytest
 import torch
+from helpers import make_task
+from models import asking
 
-from upslope.buffers.records import Prompt, Rollout
+from upslope.buffers.records import Rollout
+from upslope.envs.task import load_tasks
 from upslope.rl.config import Config
 from upslope.rl.edits.plan import without_reasoning
 from upslope.rl.generators import Request
@@ -15,7 +19,9 @@ from upslope.rl.trainer import Trainer
 
 def replies(folder, **options):
     config = Config(model=str(folder), context=1024, temperature=0.5, **options)
-    model, requests = Model(config, trainable=True), {n: Request(Prompt("Guess."), n) for n in range(4)}
+    (task,) = load_tasks([str(make_task(Path("guess")))])
+    prompt, _ = asking(task, "diff", task.seed, Random(0))
+    model, requests = Model(config, trainable=True), {n: Request(prompt, n) for n in range(4)}
     (batch,) = Policy(model.chat, Local(model, config), config).generate(requests)
     return list(batch.values()), model, config
 
