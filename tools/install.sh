@@ -47,7 +47,8 @@ will_do "$folder/bin/python" || make_environment
 
 echo "Installing into $folder, with Python $(version_of "$folder/bin/python")"
 # Wheels only, so nothing is built. Bytecode is compiled now, because a sandboxed program cannot store any.
-$uv pip install --quiet --python "$folder/bin/python" --only-binary :all: --compile-bytecode "$@" 2>"$folder/log" && exit
+export UV_COMPILE_BYTECODE="${UV_COMPILE_BYTECODE:-1}"
+$uv pip install --quiet --python "$folder/bin/python" --only-binary :all: "$@" 2>"$folder/log" && exit
 if grep -q "No solution found" "$folder/log" && tr -s ' \n' ' ' <"$folder/log" | grep -Eq "platform tag|usable wheels"; then
     stop "Install Ubuntu 22.04, RHEL 9, macOS 14 on Arm, or newer: a library has no build for this system (see $folder/log)."
 fi
