@@ -124,10 +124,6 @@ def test_the_cpu_default_writes_formulas_under_its_ideas_and_steers():
 def test_a_word_list_is_read_as_people_save_it(text):
     Path("w").write_text(text)
     assert words.dictionary("w", 3) == ["ant", "bee", "cat"]
-
-
-def test_a_word_list_that_is_too_short_is_refused():
-    Path("w").write_text("Ant ant bee cat")
     assert "3 different words" in refusal("ideate", "--task", "cache", "--words", "w")
 
 
