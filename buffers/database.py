@@ -1,6 +1,7 @@
 """A run's one record: every attempt, with its prompt, reply, outcome and lineage."""
 
 import hashlib
+import math
 import sqlite3
 from array import array
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -20,6 +21,7 @@ from upslope.envs.outcome import Outcome, Split, Status
 COLUMNS = ", ".join(Attempt.__struct_fields__)
 END = Key(LAST_STEP)
 STEP = f"id / {Key(1).id}"
+KEPT_SOLUTIONS = 10
 SLOTS = ", ".join("?" * len(Attempt.__struct_fields__))
 
 
@@ -81,30 +83,39 @@ class Database:
                 duplicates |= {id for (id,) in marked}
         return duplicates
 
-    def retake_fingerprints(self) -> None:
+    def retake_fingerprints(self, suffixes: Mapping[str, str]) -> None:
         """A program that did not parse keeps its own: if it parses now, it has not been tried."""
-        self.sql.create_function("fingerprint_of", 1, fingerprint)
+        self.sql.create_function("fingerprint_of", 2, lambda source, task: fingerprint(source, suffixes[task]))
         with self.sql:
             self.sql.execute(
-                "UPDATE attempts SET fingerprint = fingerprint_of(source) "
+                "UPDATE attempts SET fingerprint = fingerprint_of(source, task) "
                 "WHERE fingerprint IS NOT NULL AND twin IS NULL AND NOT instr(feedback, 'SyntaxError')"
             )
 
     def finish(self, attempt: Attempt, outcome: Outcome, fitness: float | None, keep: bool = False) -> None:
-        """Store an outcome. Its solution and instances can be large, so they are kept only for a new best."""
+        """Store an outcome. Its solution and instances can be large, so they are kept only where it may be reported."""
         if self.sql.execute("SELECT status FROM attempts WHERE id = ?", (attempt.id,)).fetchone()[0]:
             return  # It turned out to be a duplicate while it ran.
-        best = self.best(attempt.task) if fitness is not None else None
-        record = fitness is not None and (best is None or (fitness, -attempt.id) > (best.fitness, -best.id))
+        keep = keep or (fitness is not None and self._may_be_reported(attempt, fitness))
         with self.sql:
-            self.revise(
-                attempt.id, outcome if record or keep else replace(outcome, solution=None, instances=None), fitness
-            )
+            self.revise(attempt.id, outcome if keep else replace(outcome, solution=None, instances=None), fitness)
             if fitness is not None:
                 vector, counts = array("d", outcome.vector).tobytes(), attempt.origin == "reply"
                 digest = hashlib.blake2b(vector, digest_size=8).digest() if len(vector) > 8 else outcome.score
                 row = attempt.id, attempt.task, fitness, counts and is_deterministic(attempt.source or "")
                 self.sql.execute("REPLACE INTO behaviours VALUES (?, ?, ?, ?, ?, ?)", (*row, digest, vector))
+
+    def _may_be_reported(self, attempt: Attempt, fitness: float) -> bool:
+        """Whether a reply is among the few best, or a trial is the best.
+
+        A reply is compared with earlier steps alone, because one of its own step may yet turn out to be a duplicate.
+        """
+        before, rank = (
+            (attempt.id, 1) if attempt.origin == "tuned" else (Key(Key.of(attempt.id).step).id, KEPT_SOLUTIONS)
+        )
+        query = """SELECT fitness FROM attempts INDEXED BY by_fitness
+                   WHERE task = ? AND fitness >= ? AND id < ? LIMIT 1 OFFSET ?"""
+        return not self.sql.execute(query, (attempt.task, fitness, before, rank - 1)).fetchone()
 
     @contextmanager
     def durably(self) -> Iterator[None]:
@@ -113,6 +124,7 @@ class Database:
         with self.sql:
             yield
         self.sql.execute("PRAGMA synchronous = NORMAL")
+        self.sql.execute("PRAGMA wal_checkpoint")  # So that a copy of the main file alone holds it too.
 
     def revise(self, id: int, outcome: Outcome, fitness: float | None, confirmed: int = 0) -> None:
         """Set an attempt's outcome, within a transaction."""
@@ -123,6 +135,16 @@ class Database:
         )
         if (details := Details(outcome.metrics, outcome.solution, outcome.instances)) != Details():
             self.sql.execute("REPLACE INTO details VALUES (?, ?)", (id, _json(details)))
+
+    def add_reruns(self, id: int, scores: Mapping[int, float], afresh: bool = False) -> None:
+        """Store a noisy program's scores by their random seed, within a transaction."""
+        if afresh:
+            self.sql.execute("DELETE FROM reruns WHERE id = ?", (id,))
+        self.sql.executemany("REPLACE INTO reruns VALUES (?, ?, ?)", [(id, *each) for each in scores.items()])
+
+    def note_best(self, best: Attempt, step: int) -> None:
+        """Within a transaction."""
+        self.sql.execute("REPLACE INTO bests VALUES (?, ?, ?)", (best.task, step, best.id))
 
     def close_step(self, step: int, replies: Sequence[Attempt], seconds: Seconds, **facts: Any) -> None:
         """Store a step's rewards and what it changed, within a transaction."""
@@ -181,13 +203,45 @@ class Database:
     def waiting(self, step: int) -> list[Attempt]:
         return self._attempts("id BETWEEN ? AND ? AND +status IS NULL ORDER BY id", *_ids_of(step))
 
-    def top(self, task: str, count: int, confirmed: bool = False, before: Key = END) -> list[Attempt]:
+    def top(self, task: str, count: int, at_most: float = math.inf) -> list[Attempt]:
         """The best valid programs. Of equals, the older comes first."""
-        where = "task = ? AND fitness IS NOT NULL AND confirmed >= ? AND +id < ? ORDER BY fitness DESC, id LIMIT ?"
-        return self._attempts(where, task, confirmed, before.id, count)
+        return self._attempts("task = ? AND fitness <= ? ORDER BY fitness DESC, id LIMIT ?", task, at_most, count)
+
+    def above(
+        self, task: str, fitness: float, count: int, before: Key = END, confirmed: bool | None = None
+    ) -> list[Attempt]:
+        """The best of the programs with a higher fitness; if asked, only those with or without reruns."""
+        where = """task = ?1 AND fitness > ?2 AND +id < ?3 AND (?4 IS NULL OR (confirmed > 0) = ?4)
+                   ORDER BY fitness DESC, id LIMIT ?5"""
+        return self._attempts(where, task, fitness, before.id, confirmed, count)
 
     def best(self, task: str, confirmed: bool = False, before: Key = END) -> Attempt | None:
-        return next(iter(self.top(task, 1, confirmed, before)), None)
+        """The highest fitness on record, which may be luck. `Run.best` is the one to report."""
+        return next(iter(self.above(task, -math.inf, 1, before, confirmed or None)), None)
+
+    def confirmed_best(self, task: str, through_step: int = LAST_STEP) -> Attempt | None:
+        """None for the steps that were stored in an earlier format."""
+        query = """SELECT id FROM bests JOIN attempts USING (id)
+                   WHERE bests.task = ? AND step <= ? AND fitness IS NOT NULL ORDER BY step DESC LIMIT 1"""
+        row = self.sql.execute(query, (task, through_step)).fetchone()
+        return self.attempt(row[0]) if row else None
+
+    def confirmed_fitness_by_step(self, task: str) -> dict[int, float]:
+        query = "SELECT step, fitness FROM bests JOIN attempts USING (id) WHERE bests.task = ? AND fitness IS NOT NULL"
+        return dict(self.sql.execute(query, (task,)))
+
+    def reruns(self, id: int) -> dict[int, float]:
+        return dict(self.sql.execute("SELECT seed, score FROM reruns WHERE id = ?", (id,)))
+
+    def has_replies(self) -> bool:
+        """Also the answers that ideation stores on its way to a first step."""
+        return bool(self.step(1) or self.sql.execute("SELECT 1 FROM notes WHERE name != 'wandb'").fetchone())
+
+    def across_scores(self, task: str, count: int) -> list[int]:
+        """Valid programs that are evenly spread from the best to the worst, the best first."""
+        query = "SELECT min(id) FROM attempts INDEXED BY by_fitness WHERE task = ? AND fitness IS NOT NULL"
+        ids = [id for (id,) in self.sql.execute(f"{query} GROUP BY fitness ORDER BY fitness DESC LIMIT 2000", (task,))]
+        return ids[:: -(-len(ids) // count) or 1]
 
     def assessments(self, id: int) -> dict[str, Outcome]:
         rows = self.sql.execute("SELECT split, value FROM assessments WHERE id = ?", (id,))
@@ -205,15 +259,15 @@ class Database:
         row = self.sql.execute("SELECT vector FROM behaviours WHERE id = ?", (id,)).fetchone()
         return array("d", row[0] or b"").tolist() if row else []
 
-    def distinct(self, task: str, count: int) -> list[int]:
+    def distinct(self, task: str, count: int, at_most: float = math.inf) -> list[int]:
         """The best program, then the oldest of each of the best behaviours. Moved solutions are all much alike."""
         query = """SELECT min(id) FROM behaviours JOIN attempts USING (id)
-                   WHERE attempts.task = ?1 AND attempts.fitness IS NOT NULL
+                   WHERE attempts.task = ?1 AND attempts.fitness <= ?4
                    AND (id = ?3 OR NOT (origin = 'tuned' AND source GLOB 'START = *'
                                         OR instr(source, '= moved(START')))
                    GROUP BY digest ORDER BY attempts.fitness DESC, 1 LIMIT ?2"""
         best = self.best(task)
-        return [id for (id,) in self.sql.execute(query, (task, count, best and best.id))]
+        return [id for (id,) in self.sql.execute(query, (task, count, best and best.id, at_most))]
 
     def diversity(self, task: str, least_fitness: float = -1e308) -> int:
         """The number of distinct vectors among the deterministic programs of the model's replies."""

@@ -3,37 +3,91 @@
 import ast
 import hashlib
 import re
+from functools import cache
+from typing import Any
 
 from upslope.envs import blocks
 
-CHANCE = {"random", "secrets", "uuid", "time", "datetime", "urandom"}
+CLOCKS_AND_ENTROPY = {"secrets", "uuid", "time", "timeit", "datetime", "urandom", "SystemRandom", "getpid"}
+CHANCE = CLOCKS_AND_ENTROPY | {"random"}
 DATA_LINE = re.compile(r"START = [-\d\[\]., e+]*  #.*\n")  # Always written alike, and slow to parse.
+FREE_FORM = {"C", "C++", "CUDA", "C#", "Java", "Rust", "Zig"}  # Here a space matters only between tokens of one kind.
+DIRECTIVE = re.compile(r"//go:|//export|!\$|\{-#|#!")  # Comments that a compiler reads.
 
 
-def fingerprint(source: str) -> bytes:
+def fingerprint(source: str, suffix: str = ".py") -> bytes:
     data = found[0] if (found := DATA_LINE.match(source)) else ""
-    text = data + _canonical(source[len(data) :])
+    text = data + _canonical(source[len(data) :]) if suffix == ".py" else _without_comments(source, suffix)
     return hashlib.blake2b(text.encode(errors="replace"), digest_size=16).digest()
 
 
 def is_deterministic(source: str) -> bool:
-    """Whether a program does without random numbers and clocks. An import that is never used does not count."""
-    if not any(word in source for word in CHANCE) or "START = moved(START, seed=" in source:  # A move is seeded.
-        return True
+    """Whether a program does without random numbers and clocks."""
+    return "START = moved(START, seed=" in source or not _uses(source, CHANCE)  # A move is seeded.
+
+
+def may_vary(source: str) -> bool:
+    """Whether a program reads a clock, or draws random numbers that the sandbox cannot seed."""
+    return _uses(source, CLOCKS_AND_ENTROPY)
+
+
+def _uses(source: str, words: set[str]) -> bool:
+    """Whether a program uses a module or a function with one of these names. An unused import does not count."""
+    if not any(word in source for word in (*words, "rand", "clock")):
+        return False
     try:
         nodes = list(ast.walk(blocks.parse(source)))
     except (SyntaxError, ValueError, RecursionError):  # Another language.
-        return not re.search(r"\b(rand|random|random_device|time|clock)\b", source)
+        return bool(re.search(r"\b(rand|random|random_device|time|clock|chrono)\b", source))
     imports = [node for node in nodes if isinstance(node, ast.Import | ast.ImportFrom)]
-    drawn = CHANCE | {
+    drawn = {
         alias.asname or alias.name
         for node in imports
         for alias in node.names
-        if CHANCE & set(f"{getattr(node, 'module', '')}.{alias.name}".split("."))
+        if words & set(f"{getattr(node, 'module', '')}.{alias.name}".split("."))
     }
-    modules = {(alias.asname or alias.name) for node in imports for alias in node.names}
-    names = {node.id for node in nodes if isinstance(node, ast.Name)} & modules
-    return not (names & drawn or any(getattr(node, "attr", "") in ("random", "urandom") for node in nodes))
+    names = {node.id for node in nodes if isinstance(node, ast.Name)}
+    functions = words & {"random", "urandom", "SystemRandom", "getpid"}
+    return bool(names & drawn) or any(getattr(node, "attr", "") in functions for node in nodes)
+
+
+def _without_comments(source: str, suffix: str) -> str:
+    """In a language other than Python."""
+    from pygments.token import Comment, String, Text
+
+    if not (lexer := _lexer(suffix)):
+        return _without_blank_lines(source)
+    parts, gap = [" "], ""
+    for kind, text in lexer.get_tokens(source):
+        is_remark = kind is String.Doc or (kind in Comment and kind not in (Comment.Preproc, Comment.PreprocFile))
+        if is_remark and not DIRECTIVE.match(text):
+            gap += "\n" if "\n" in text else " "
+        elif kind in Text and text.isspace():
+            gap += text
+        elif text:
+            parts += [_layout(gap, parts[-1][-1], text[0], lexer.name in FREE_FORM), text]
+            gap = ""
+    return "".join(parts[2:])
+
+
+def _layout(gap: str, before: str, after: str, free_form: bool) -> str:
+    """What a compiler can tell of the space between two tokens."""
+    if not free_form:
+        return gap[gap.rfind("\n") :] if "\n" in gap else gap[:1]
+    would_join = re.fullmatch(r"""[\w"'.]{2}|[^\w\s(){}\[\],;]{2}""", before + after)
+    return " " if gap and would_join else ""
+
+
+@cache
+def _lexer(suffix: str) -> Any:
+    from pygments.lexers import find_lexer_class_for_filename
+
+    lexer = find_lexer_class_for_filename(f"program{suffix}")
+    return lexer() if lexer and suffix.lower() not in (".txt", ".md") else None
+
+
+def _without_blank_lines(source: str) -> str:
+    return "".join(f"\n{line.rstrip()}" for line in source.split("\n") if line.strip())
 
 
 def _canonical(source: str) -> str:
@@ -43,7 +97,7 @@ def _canonical(source: str) -> str:
             _drop_bare_strings(tree)
         return ast.unparse(tree)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return "".join(f"\n{line.rstrip()}" for line in source.split("\n") if line.strip())
+        return _without_blank_lines(source)
 
 
 def _drop_bare_strings(node: ast.AST) -> None:

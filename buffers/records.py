@@ -48,7 +48,7 @@ class Attempt(msgspec.Struct):
     advantage: float | None = None
     tokens: int = 0
     seconds: float = 0.0
-    confirmed: int = 0  # On a noisy task: the runs on fresh random seeds that its score is the mean of.
+    confirmed: int = 0  # For a noisy program: the number of reruns that its score is the mean of.
     fingerprint: bytes | None = None
     feedback: str = ""
     reply: str | None = None
@@ -56,7 +56,7 @@ class Attempt(msgspec.Struct):
 
 
 class Details(msgspec.Struct, omit_defaults=True):
-    """The rest of an outcome. Solutions and instances can be large, so they are kept only for a new best."""
+    """The rest of an outcome. Solutions and instances can be large, so they are kept only for the best programs."""
 
     metrics: dict[str, Any] = {}
     solution: Any = None

@@ -8,7 +8,7 @@ from pathlib import Path
 from upslope.envs.errors import MachineError, UserError
 
 APPLICATION_ID = int.from_bytes(b"UPSL")
-FORMAT = 2
+FORMAT = 3
 
 # A valid program's score on each instance, as doubles. Replies that use no random numbers count towards diversity.
 NEW_IN_FORMAT_2 = """
@@ -23,6 +23,21 @@ BEHAVIOURS_OF_FORMAT_1 = """
 SELECT id, task, fitness, origin = 'reply' AND source NOT LIKE '%random%' AS counts, score AS digest, NULL AS vector
 FROM attempts WHERE fitness IS NOT NULL
 """
+NEW_IN_FORMAT_3 = """
+CREATE TABLE bests (  -- The program that is reported as a task's best, from this step on.
+    task TEXT, step INTEGER, id INTEGER NOT NULL, PRIMARY KEY (task, step)
+);
+CREATE TABLE reruns (id INTEGER, seed INTEGER, score REAL NOT NULL, PRIMARY KEY (id, seed));  -- Of noisy programs.
+"""
+# From each earlier format to the next: how a run is migrated, and what stands in for that where it is only read.
+MIGRATIONS = {
+    1: f"{NEW_IN_FORMAT_2} INSERT INTO behaviours {BEHAVIOURS_OF_FORMAT_1};",
+    2: NEW_IN_FORMAT_3,
+}
+STAND_INS = {
+    1: f"CREATE TEMP VIEW behaviours AS {BEHAVIOURS_OF_FORMAT_1}; CREATE TEMP TABLE notes (name, value);",
+    2: NEW_IN_FORMAT_3.replace("CREATE TABLE", "CREATE TEMP TABLE"),
+}
 
 SCHEMA = f"""
 PRAGMA application_id = {APPLICATION_ID};
@@ -54,7 +69,7 @@ CREATE TABLE assessments (  -- JSON: a program's outcome on instances that the s
     id INTEGER, split TEXT, value TEXT NOT NULL, PRIMARY KEY (id, split)
 );
 CREATE TABLE rollouts (id INTEGER PRIMARY KEY, value BLOB NOT NULL);  -- MessagePack: tokens and log-probabilities.
-{NEW_IN_FORMAT_2}"""
+{NEW_IN_FORMAT_2}{NEW_IN_FORMAT_3}"""
 
 
 def damaged(path: Path, cause: object) -> UserError:
@@ -68,24 +83,23 @@ def connect(path: Path, write: bool) -> sqlite3.Connection:
     try:
         if connection.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
             raise damaged(path, "it is empty, or not Upslope's")
-        if (found := connection.execute("PRAGMA user_version").fetchone()[0]) not in (1, FORMAT):
+        if (found := connection.execute("PRAGMA user_version").fetchone()[0]) not in (*MIGRATIONS, FORMAT):
             raise UserError(f"{path} is in format {found}, and this Upslope reads format {FORMAT}. Upgrade Upslope.")
-        if found == 1 and not write:  # Reading never changes a run.
-            connection.execute(f"CREATE TEMP VIEW behaviours AS {BEHAVIOURS_OF_FORMAT_1}")
-            connection.execute("CREATE TEMP TABLE notes (name, value)")
-        if not write:
-            connection.execute("BEGIN")  # One consistent view of a run that may be going on.
-        elif (verdict := connection.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
-            raise damaged(path, verdict.splitlines()[-1])
-        else:  # A commit survives the death of the process at once, and a power cut once its step has closed.
+        scripts = "".join((MIGRATIONS if write else STAND_INS)[old] for old in range(found, FORMAT))
+        if write:  # A commit survives the death of the process at once, and a power cut once its step has closed.
             connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")
-        if found == 1 and write:
-            filling = f"INSERT INTO behaviours {BEHAVIOURS_OF_FORMAT_1}"
-            connection.executescript(f"BEGIN; {NEW_IN_FORMAT_2} {filling}; PRAGMA user_version = {FORMAT}; COMMIT")
+            connection.executescript(f"BEGIN; {scripts} PRAGMA user_version = {FORMAT}; COMMIT" if scripts else "")
+        else:  # Reading never changes a run, and has one consistent view of one that is going on.
+            connection.executescript(f"{scripts} BEGIN")
     except BaseException:
         connection.close()
         raise
     return connection
+
+
+def check(connection: sqlite3.Connection, path: Path) -> None:
+    if (verdict := connection.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
+        raise damaged(path, verdict.splitlines()[-1])
 
 
 @contextmanager

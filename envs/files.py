@@ -7,7 +7,8 @@ import os
 import re
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -65,11 +66,27 @@ def write(path: Path, content: str | bytes) -> None:
     """Replace a file in one step: a reader, or a crash, finds the old content or the new."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.partial")
-    with partial.open("wb") as file:
-        file.write(content.encode() if isinstance(content, str) else content)
-        file.flush()
-        os.fsync(file.fileno())
-    partial.replace(path)
+    try:
+        with partial.open("wb") as file:
+            file.write(content.encode() if isinstance(content, str) else content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except BaseException:
+        with suppress(OSError):
+            partial.unlink()
+        raise
+
+
+def unused(path: Path) -> Path:
+    """A name beside `path` that nothing has yet."""
+    return next(free for n in count(1) if not os.path.lexists(free := path.with_name(f"{path.name}-{n}")))
+
+
+def set_aside(path: Path) -> None:
+    """Make room for a file of ours without deleting what is there."""
+    if os.path.lexists(path):
+        path.rename(unused(path.with_name(f"{path.name}.kept")))
 
 
 def sync(folder: Path) -> None:
@@ -98,11 +115,18 @@ def cache_folder() -> Path:
 
 
 @contextmanager
+def one_at_a_time(path: Path) -> Iterator[None]:
+    """Wait until no other process is making this file or folder."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.with_name(f".{path.name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+@contextmanager
 def made_once(folder: Path) -> Iterator[Path | None]:
     """An empty folder to fill, which then becomes `folder`; or None, if this or another process has made it."""
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with folder.with_name(f".{folder.name}.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with one_at_a_time(folder):
         if folder.exists():
             yield None
             return

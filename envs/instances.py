@@ -1,9 +1,13 @@
 """A task's instances, divided into those that the search sees and those that are held out."""
 
+import hashlib
+import random
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from upslope.envs.errors import UserError
 from upslope.envs.outcome import Split
@@ -11,6 +15,16 @@ from upslope.envs.task import Task
 
 TRAIN_SEED, HELD_OUT_SEED = 0, 1
 Hooks = Callable[[str], Callable[[Any], Any] | None]  # Finds an optional function of evaluate.py.
+# No program can read this file, and the process that programs are forked from does not import it.
+KEY = bytes.fromhex("5768296915e1a9e8394c4b753efa551a")
+
+
+def seed_verifier(purpose: str) -> int:
+    """Seed the global generators in a way that no program can repeat, and return a seed for other generators."""
+    words = np.frombuffer(hashlib.blake2b(purpose.encode(), key=KEY, digest_size=20).digest(), "<u4")
+    random.seed(words[1:].tobytes())
+    np.random.seed(words[1:])
+    return int(words[0] >> 1)
 
 
 class Instances:

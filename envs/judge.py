@@ -13,7 +13,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, ClassVar, Protocol, Self
 
-from upslope.envs import files
 from upslope.envs.errors import MachineError
 from upslope.envs.outcome import Outcome, Split, Status
 from upslope.envs.sandbox.channel import PLAIN_ENVIRONMENT, Channel, spawn
@@ -180,10 +179,13 @@ class Judge:
     def verify(self, solution: Any) -> Outcome:
         return self.ask("verify", solution)
 
-    def verifier_files(self) -> dict[str, str | None]:
-        """Digests of the files that the verifier has used so far, by their path from evaluate.py's folder."""
-        folder = Path(self.task.verifier).parent
-        return {name: files.digest(folder / name) for name in self.task.depends} or self.ask("files")
+    def reverify(self, solution: Any) -> Outcome | None:
+        """The outcome of a solution that a search found, if the task can score one by itself."""
+        return self.ask("reverify", solution)
+
+    def verifier_files(self) -> list[str]:
+        """The files that the verifier has used so far, by their path from evaluate.py's folder."""
+        return self.task.depends or self.ask("files")
 
     def ask(self, *request: Any) -> Any:
         worker = self.idle.get()

@@ -106,7 +106,9 @@ class Task(msgspec.Struct, frozen=True):
     adapter: str | None = None
     suffix: str = ".py"
     depends: list[str] = []  # The files that its scores depend on, by their path from the verifier's folder.
-    hidden: list[str] = []  # Paths in it that may hold secrets.
+    surroundings: list[str] = []  # Where its evaluator may look for files. survey.py finds those that it needs.
+    needs: list[str] = []  # Files and folders that its format lets every program read.
+    hidden: list[str] = []  # Paths that stay closed even if the evaluator asks for them.
     settings: dict[str, Any] = {}  # What its own config asks of a run.
     notes: list[str] = []
 
@@ -232,6 +234,8 @@ def _parameter(spec: Spec, name: str, given: Any) -> Any:
             given = json.loads(given)
         given = given.split(",") if isinstance(given, str) and kind is list and name in ("read", "env") else given
     value = files.convert(str(given) if kind is str else given, kind, f"Parameter {name}")
+    if isinstance(allowed, list) and isinstance(value, str) and value not in allowed and value.lower() in allowed:
+        value = value.lower()
     if isinstance(allowed, Range) and not allowed.min <= value <= allowed.max:
         raise UserError(f"Parameter {name} must be between {allowed.min:g} and {allowed.max:g}, not {value}.")
     if isinstance(allowed, list) and value not in allowed:

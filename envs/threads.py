@@ -3,7 +3,7 @@
 import itertools
 import queue
 import threading
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import closing
 from typing import Any
 
@@ -66,3 +66,9 @@ def in_batches[Key: Hashable, Job, Result](
         while pool.pending:
             yield from ({key: result} for key, result in pool.results(wait_while=lambda: True, patience=0.25))
             yield {}
+
+
+def each_of[Job, Result](work: Callable[[Job], Result], jobs: Iterable[Job], threads: int) -> list[Result]:
+    """The results in the order of their jobs."""
+    results = {n: result for batch in in_batches(work, dict(enumerate(jobs)), threads) for n, result in batch.items()}
+    return [results[n] for n in range(len(results))]

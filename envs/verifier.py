@@ -6,7 +6,6 @@ import json
 import math
 import numbers
 import os
-import random
 import runpy
 import signal
 import statistics
@@ -22,9 +21,9 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from upslope.envs import adapters, blocks, files
+from upslope.envs import adapters, blocks, files, survey
 from upslope.envs.errors import MachineError, UserError, suggest
-from upslope.envs.instances import Instances
+from upslope.envs.instances import Instances, seed_verifier
 from upslope.envs.outcome import Outcome, Split, Status
 from upslope.envs.sandbox.program import Candidate, CandidateFailed, Program, Sandboxes
 from upslope.envs.sandbox.protocol import RANDOM_SEED
@@ -48,6 +47,9 @@ class Verifier:
         self.driver = files.read(driver) if _names(self.module.evaluate, "driver") else None
         self.evaluator = "" if task.is_protected else files.read(path)  # It shares the candidate's process.
         self.instances = Instances(replace(task, data=[]) if task.adapter else task, self._hook)
+        self.survey: survey.Survey | None = None  # It is None while it is being made.
+        if not task.is_protected:
+            self.survey = survey.of(task, sandboxes, self._try_seed)
 
     def score(self, source: str, split: Split, seeds: Sequence[int]) -> Outcome:
         """Run a program under `evaluate`, once for each seed. It must succeed every time."""
@@ -67,10 +69,16 @@ class Verifier:
 
     def verify(self, solution: Any) -> Outcome:
         """Score a bare solution."""
+        if outcome := self.reverify(solution, "all" if self.task.data else "search"):
+            return outcome
+        raise UserError(f"{self.task.verifier} defines no `verify(solution)`, so only programs can be scored.")
+
+    def reverify(self, solution: Any, split: Split = "search") -> Outcome | None:
+        """Score a solution that a search found. None where the task cannot score one by itself."""
         if not hasattr(self.module, "verify"):
-            raise UserError(f"{self.task.verifier} defines no `verify(solution)`, so only programs can be scored.")
-        instances = self.instances.of("all" if self.task.data else "search")
-        check = partial(self._call, self.module.verify, solution, instances=instances, seed=RANDOM_SEED)
+            return None
+        instances = self.instances.of(split)
+        check = partial(self._call, self.module.verify, solution, instances=instances)
         return self._judge(check, RANDOM_SEED, self._limits(instances))
 
     def picture(self, outcome: Outcome) -> bytes | None:
@@ -94,13 +102,19 @@ class Verifier:
     def splits(self) -> list[Split]:
         return self.instances.beyond_search()
 
+    def _try_seed(self) -> tuple[list[str], Outcome]:
+        candidate, outcome = self._run(
+            self.task.seed or adapters.probe(self.task), None, RANDOM_SEED, self._limits(None)
+        )
+        return candidate.opened, outcome
+
     def _run(self, source: str, instances: list[Any] | None, seed: int, limits: Limits) -> tuple[Candidate, Outcome]:
-        def evaluate() -> Any:
+        def evaluate(**extras: Any) -> Any:
             program = source if self.task.adapter else Program(candidate, "program", source, seed)
             driver = (
                 Program(candidate, "driver", self.driver, seed if self.task.adapter else None) if self.driver else None
             )
-            return self._call(self.module.evaluate, program, instances=instances, seed=seed, driver=driver)
+            return self._call(self.module.evaluate, program, instances=instances, driver=driver, **extras)
 
         with self.sandboxes.suiting(source + self.evaluator).start(limits) as candidate:
             outcome = self._judge(evaluate, seed, limits)
@@ -113,11 +127,12 @@ class Verifier:
         seconds = limits.seconds * (1 if self.task.exact_timeout else factor)
         return replace(limits, seconds=seconds, verifier_seconds=limits.verifier_seconds * factor)
 
-    def _judge(self, check: Callable[[], Any], seed: int, limits: Limits) -> Outcome:
-        _seed(seed)  # A score must not depend on which worker gave it, or on what that worker scored before.
+    def _judge(self, check: Callable[..., Any], seed: int, limits: Limits) -> Outcome:
+        # A score must not depend on which worker gave it, or on what that worker scored before.
+        own_seed = seed_verifier(f"score {seed}")
         signal.setitimer(signal.ITIMER_REAL, limits.verifier_seconds)  # Unhandled, so it kills.
         try:
-            result = check()
+            result = check(seed=own_seed)
         except (ImportError, OSError) as error:
             raise MachineError(f"the verifier failed: {self._describe(error)}") from None
         except UserError:
@@ -153,7 +168,7 @@ class Verifier:
         """One of the task's optional functions. No program is involved yet, so a failure is the user's to mend."""
 
         def call(subject: Any) -> Any:
-            _seed(subject if name == "make_instances" else RANDOM_SEED)
+            seed_verifier(f"{name} {subject}" if name == "make_instances" else name)
             try:
                 return self._call(getattr(self.module, name), subject)
             except (Exception, SystemExit) as error:
@@ -166,7 +181,9 @@ class Verifier:
 
     def _call(self, function: Callable[..., Any], subject: Any, **extras: Any) -> Any:
         """Pass `params` and the extras to a function that names them."""
-        extras |= {"params": self.task.spec.params} | ({"task": self.task} if self.task.adapter else {})
+        extras |= {"params": self.task.spec.params} | (
+            {"task": self.task, "survey": self.survey} if self.task.adapter else {}
+        )
         return function(subject, **{name: extra for name, extra in extras.items() if _names(function, name)})
 
     def _describe(self, error: BaseException) -> str:
@@ -188,11 +205,6 @@ def _import(path: Path) -> Any:
 @cache
 def _names(function: Callable[..., Any], argument: str) -> bool:
     return argument in list(inspect.signature(function).parameters)[1:]
-
-
-def _seed(seed: int) -> None:
-    random.seed(seed)
-    np.random.seed(seed)
 
 
 def _finite(score: Any) -> TypeGuard[float]:

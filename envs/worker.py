@@ -10,7 +10,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from upslope.envs import files
 from upslope.envs.errors import MachineError, UserError
 from upslope.envs.sandbox.channel import Channel, channel_to_parent, fork_by_default
 from upslope.envs.sandbox.program import Sandboxes
@@ -33,7 +32,7 @@ class FilesUsed:
         if event == "open" and isinstance(details[0], str | os.PathLike):
             (self.written if details[2] & os.O_ACCMODE else self.read).add(os.path.abspath(details[0]))
 
-    def digests(self) -> dict[str, str | None]:
+    def names(self) -> list[str]:
         imported = {
             vars(module).get("__file__") for module in list(sys.modules.values()) if hasattr(module, "__dict__")
         }
@@ -41,13 +40,13 @@ class FilesUsed:
         libraries = [
             Path(prefix) for prefix in (sys.prefix, sys.base_prefix) if Path(prefix).is_relative_to(self.folder)
         ]
-        return {
-            str(path.relative_to(self.folder)): files.digest(path)
+        return [
+            str(path.relative_to(self.folder))
             for path in sorted(paths)
             if path.is_relative_to(self.folder)
             and path.suffix != ".pyc"
             and not any(map(path.is_relative_to, libraries))
-        }
+        ]
 
 
 def main() -> None:
@@ -63,7 +62,10 @@ def main() -> None:
         action, *details = pickle.loads(requests.get())
         try:
             verifier = verifier or Verifier(task, sandbox)
-            answer = used.digests() if action == "files" else getattr(verifier, action)(*details)
+            if action == "files":
+                answer: Any = verifier.survey.depends if verifier.survey else used.names()
+            else:
+                answer = getattr(verifier, action)(*details)
         except (UserError, MachineError) as error:
             answer = error
         except OSError as error:

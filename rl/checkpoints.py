@@ -2,8 +2,9 @@
 
 import io
 import json
-import shutil
+import zipfile
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +16,10 @@ SETTINGS, WEIGHTS, OPTIMIZER = "adapter_config.json", "adapter_model.safetensors
 
 
 def listed(run: Path) -> list[Path]:
-    """Oldest first."""
-    return sorted((path for path in (run / FOLDER).glob("step-*") if path.name[5:].isdecimal()), key=step_of)
+    """Oldest first. Whatever else is there is passed over: other names, plain files, and folders without an adapter."""
+    named = [path for path in (run / FOLDER).glob("step-*") if path.name[5:].isdecimal()]
+    ours = [path for path in named if path.name == name_of(step_of(path))]
+    return sorted((path for path in ours if (path / SETTINGS).exists() or (path / WEIGHTS).exists()), key=step_of)
 
 
 def newest(run: Path) -> Path | None:
@@ -34,11 +37,24 @@ def name_of(step: int) -> str:
 def locate(name: str) -> Path:
     """The adapter that a user means: a checkpoint's folder, or a run for its newest."""
     path = Path(name).expanduser().resolve()
-    if (path / SETTINGS).is_file():
-        return path
-    if found := newest(path):
-        return found
-    raise UserError(f"{name} is neither a checkpoint nor a run that has one.")
+    if not (found := path if (path / SETTINGS).is_file() else newest(path)):
+        raise UserError(f"{name} is neither a checkpoint nor a run that has one.")
+    return checked(found)
+
+
+def checked(checkpoint: Path) -> Path:
+    """The checkpoint, if its adapter is whole. The weights' header says how long their file must be."""
+    import safetensors
+
+    settings_of(checkpoint)
+    try:
+        with safetensors.safe_open(checkpoint / WEIGHTS, "numpy"):
+            return checkpoint
+    except (OSError, safetensors.SafetensorError) as error:
+        raise UserError(
+            f"The adapter {checkpoint / WEIGHTS} is damaged ({error}). "
+            f"Restore a copy, or move {checkpoint.name} away to use an earlier checkpoint."
+        ) from None
 
 
 def settings_of(checkpoint: Path) -> dict[str, Any]:
@@ -79,7 +95,15 @@ def save(run: Path, step: int, adapter: Mapping[str, bytes], optimizer: Any, kee
     for older in listed(run)[:-1]:
         (older / OPTIMIZER).unlink(missing_ok=True)
     for old in listed(run)[:-keep]:
-        shutil.rmtree(old.rename(run / FOLDER / ".partial"))
+        for name in (WEIGHTS, SETTINGS):
+            (old / name).unlink(missing_ok=True)
+        with suppress(OSError):
+            old.rmdir()  # Unless the user has put something there.
+
+
+def check_optimizer(checkpoint: Path) -> None:
+    if not zipfile.is_zipfile(checkpoint / OPTIMIZER):
+        raise _no_optimizer(checkpoint)
 
 
 def restore_optimizer(checkpoint: Path, optimizer: Any) -> None:
@@ -87,11 +111,15 @@ def restore_optimizer(checkpoint: Path, optimizer: Any) -> None:
 
     try:
         optimizer.load_state_dict(torch.load(checkpoint / OPTIMIZER, map_location="cpu"))
-    except Exception as error:
-        raise UserError(
-            f"{checkpoint / OPTIMIZER} is missing or damaged ({type(error).__name__}). "
-            f"`--from {checkpoint.parents[1]}` with another --out keeps the programs and the adapter."
-        ) from None
+    except Exception:
+        raise _no_optimizer(checkpoint) from None
+
+
+def _no_optimizer(checkpoint: Path) -> UserError:
+    return UserError(
+        f"{checkpoint / OPTIMIZER} is missing or damaged. "
+        f"`--from {checkpoint.parents[1]}` with another --out keeps the programs and the adapter."
+    )
 
 
 def _publish(run: Path, step: int, contents: Mapping[str, bytes]) -> None:
@@ -99,5 +127,6 @@ def _publish(run: Path, step: int, contents: Mapping[str, bytes]) -> None:
         for name, content in contents.items():
             files.write(partial / name, content)
         files.sync(partial)
+        files.set_aside(folder)
         partial.rename(folder)
         files.sync(folder.parent)

@@ -1,6 +1,5 @@
 """Whether a command may continue a run: its scores must keep their meaning, and its replay its result."""
 
-import math
 import sys
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -10,18 +9,20 @@ from typing import Any
 
 import msgspec
 
+from upslope.buffers import schema
 from upslope.envs import files
 from upslope.envs.errors import UserError
 from upslope.envs.judge import Judge
 from upslope.envs.task import BUILT_IN, Task, load_task
+from upslope.rl import checkpoints, rechecking
 from upslope.rl.config import ADJUSTABLE, LIMITS, Config, Settings, as_config, as_settings
 from upslope.rl.defaults import longest_context, model_name
-from upslope.rl.run import Run, command_for
+from upslope.rl.exports.folders import read_result
+from upslope.rl.run import BEST, DATABASE, Run, command_for
 
 TASK_SETTINGS = {"task", "param", "data", "timeout"}  # Compared through the tasks that they load.
 CODE = {"verifier", "seed"}
 LIBRARIES = ("numpy", "scipy", "networkx", "cotengra")  # Those that built-in tasks make instances and scores with.
-LAST_DIGITS = 1e-9  # How far another version of one may move a score.
 
 
 class Refused(UserError):
@@ -49,7 +50,7 @@ def identify(task: Task, verifier_files: Iterable[str]) -> dict[str, Any]:
 
 def versions() -> dict[str, str]:
     """What scores and fingerprints depend on, beyond the task."""
-    return {"python": "{}.{}".format(*sys.version_info), **{name: version(name) for name in LIBRARIES}}
+    return {"python": "{}.{}".format(*sys.version_info), **{name: version(name) for name in (*LIBRARIES, "pygments")}}
 
 
 def settings(run: Run, given: Settings, learns: bool) -> Config:
@@ -58,15 +59,20 @@ def settings(run: Run, given: Settings, learns: bool) -> Config:
         raise Refused(run, f"it was made by `{run.command}`")
     if given.get("endpoint") and not run.config.endpoint:
         raise Refused(run, "it was made without an endpoint")
+    if given.get("vllm_server") and (run.config.endpoint or run.config.generator == "random"):
+        raise Refused(run, f"it was made with {'an endpoint' if run.config.endpoint else 'random edits'}")
     given = given | ({"model": model_name(given["model"])} if given.get("model") and not run.config.endpoint else {})
     if run.config.checkpoint and given.get("checkpoint") in (
         run.config.checkpoint,
         str(Path(run.config.checkpoint).parent.parent),
     ):
         del given["checkpoint"]  # A run stood for its newest checkpoint at the time, which was copied.
+    if "generator" in given and (given["generator"] == "random") != (run.config.generator == "random"):
+        raise Refused(run, f"it was made {'with a model' if given['generator'] == 'random' else 'with random edits'}")
     for name in sorted(given.keys() - ADJUSTABLE - TASK_SETTINGS):
         if given[name] != stored[name]:
             raise Refused(run, f"its {name} is {stored[name]}, not {given[name]}")
+    given = given | {"param": run.config.param | given.get("param", {})}
     if given.keys() & LIMITS:  # New limits replace all of the old ones.
         stored |= dict.fromkeys(LIMITS)
     if given.keys() & {"generator", "vllm_server"}:
@@ -81,22 +87,55 @@ def check_ids(run: Run, ids: list[str]) -> None:
         raise Refused(run, f"its task is {', '.join(stored)}, not {', '.join(ids)}")
 
 
+def check_is_whole(run: Run) -> None:
+    """The database must know of all that the run's other files show, which a careless copy of a live run does not."""
+    schema.check(run.db.sql, run.folder / DATABASE)
+    results = [read_result(folder) for folder in (run.folder / BEST, *(run.folder / BEST).glob("*/"))]
+    # A best program may come from a step that is still open, or with --ahead from the one after it.
+    shown = [result.get("run_steps", result["step"] - 1 - run.config.ahead) for result in results if result]
+    reached = max([0, *shown, *map(checkpoints.step_of, checkpoints.listed(run.folder))])
+    if reached > (last := max(run.db.last_step(), 0)):
+        raise UserError(
+            f"The run {run.folder} is damaged: it reached step {reached}, but {DATABASE} ends at step {last}. "
+            f"If it is a copy of a live run, copy it again, with {DATABASE}-wal. "
+            f"`--from {run.folder} --out NEW` starts a new run from what it still has."
+        )
+
+
+def updates_missing(run: Run) -> range:
+    """The closed steps that the newest checkpoint does not cover. Their updates are redone from the database."""
+    newest, last = checkpoints.newest(run.folder), run.db.last_step()
+    saved = last if not run.learns else checkpoints.step_of(newest) if newest else 0
+    if (saved < last and not run.db.rollouts(saved + 1)) or (run.config.checkpoint and last >= 0 and not newest):
+        raise UserError(
+            f"The run {run.folder} is damaged: it has no checkpoint that fits step {last}. "
+            f"`--from {run.folder} --out NEW` starts a new run from what it still has."
+        )
+    if newest and checkpoints.step_of(checkpoints.checked(newest)):
+        checkpoints.check_optimizer(newest)
+    return range(saved + 1, last + 1)
+
+
 def check_tasks(run: Run, judges: Mapping[str, Judge]) -> None:
-    upgraded = _stored_versions(run) != versions()
+    upgraded, doubted = _stored_versions(run) != versions(), list[tuple[Judge, str]]()
     for id, judge in judges.items():
         changed = changes(run, judge.task)
         # Upgrades touch the built-in tasks' files, and raise their version when scores change meaning.
         ours = Path(judge.task.verifier).is_relative_to(BUILT_IN)  # A user's task may extend one, and share it.
         if changed and not (ours and CODE.issuperset(changed)):
             raise Refused(run, f"the {' and '.join(changed)} of {id} changed")
-        if ours and (changed or upgraded) and (moved := _moved_score(run, judge)):
-            raise Refused(run, f"since an upgrade, {moved}")
+        # Ours read no other files, and a checker of Frontier-CS only its tests.
+        if (changed or upgraded) if ours else judge.task.adapter != "algorithmic":
+            doubted.append((judge, "since an upgrade," if ours else f"the verifier of {id} changed:"))
+    for judge, cause in doubted:
+        if moved := rechecking.moved_score(run, judge):
+            raise Refused(run, f"{cause} {moved}")
 
 
 def adopt_versions(run: Run) -> None:
-    """A fingerprint is taken of a program as Python prints it, which another Python may do differently."""
-    if _stored_versions(run).get("python") != versions()["python"]:
-        run.db.retake_fingerprints()
+    """A fingerprint is taken of a program as Python prints it or Pygments reads it, which can differ by version."""
+    if any(_stored_versions(run).get(name) != versions()[name] for name in ("python", "pygments")):
+        run.db.retake_fingerprints({task.id: task.suffix for task in run.tasks})
     run.db.remember(versions=versions())
 
 
@@ -104,6 +143,8 @@ def changes(run: Run, task: Task) -> list[str]:
     """The parts of a task that are not as they were when the run began."""
     before = run.db.fact("identities", dict[str, dict[str, Any]])[task.id]
     now = identify(task, before["verifier"])
+    if not task.is_protected:  # An evaluator may turn out to need one more file.
+        del before["parameters"]["read"]
     return [name for name in before if not _agree(before[name], now[name])]
 
 
@@ -124,18 +165,3 @@ def _agree(before: Any, now: Any) -> bool:
 
 def _stored_versions(run: Run) -> dict[str, str]:
     return run.db.fact("versions", dict[str, str], missing="{}")
-
-
-def _moved_score(run: Run, judge: Judge) -> str | None:
-    """Says so if the seed or the best no longer gets its score. A noisy task's never repeat, so they show nothing."""
-    task = judge.task
-    if task.noisy:
-        return None
-    for name, attempt in (("seed", run.seed(task)), ("best program", run.best(task))):
-        # An optimiser can turn a change in the last digit into another answer, so the best's own answer is checked.
-        solution = None if name == "seed" else run.db.details(attempt.id).solution
-        now = judge.score(attempt.source or "") if solution is None else judge.verify(solution)
-        if now.score is None or not math.isclose(now.score, attempt.score or 0, rel_tol=LAST_DIGITS, abs_tol=1e-15):
-            found = f"`{now.status}`" if now.score is None else repr(now.score)
-            return f"the {name} of {task.id} gets {found} in place of {attempt.score!r}"
-    return None

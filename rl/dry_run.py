@@ -1,36 +1,82 @@
 """What a command would do, and whether it can, without loading weights or writing anything."""
 
 import math
+import os
 import shutil
 import subprocess
+from collections.abc import Callable
 from contextlib import ExitStack
+from pathlib import Path
+from random import Random
 from typing import Any
 
+from upslope.buffers.records import Attempt, Prompt
+from upslope.envs import cluster
+from upslope.envs.errors import UserError
 from upslope.envs.judge import Judge
 from upslope.envs.outcome import Outcome
-from upslope.rl import continuing, launch, sizing, starting
-from upslope.rl.config import Config, Settings, as_config, as_settings
-from upslope.rl.run import Run, exists
+from upslope.envs.task import Task
+from upslope.rl import launch, prompts, sizing, starting, warm
+from upslope.rl.config import Config, Settings, as_settings
+from upslope.rl.edits import FORMATS, move
+from upslope.rl.generators.chance import Chance
+from upslope.rl.groups import room_for_prompt
+from upslope.rl.run import locked
 from upslope.rl.tuner import trials_per_step
 
 
 def plan(given: Settings, learns: bool) -> dict[str, Any]:
     given, folder = launch.resolve(given, learns)
     with ExitStack() as stack:
-        if continues := exists(folder):
-            config = continuing.settings(stack.enter_context(Run.open(folder)), given, learns)
-        else:
-            config = as_config(given := starting.with_inheritance(given))
-        judges = launch.open_judges(config, folder, stack)
-        seeds = {id: starting.score_seeds(judge) for id, judge in judges.items()}  # So the sandbox works here.
-        config = config if continues else starting.completed(given, learns, judges, seeds)
-        starting.check_settings(config, [judge.task for judge in judges.values()], learns)
-        tasks = {id: _scoring(judge, seeds[id][0], config) for id, judge in judges.items()}
-    result = {"run": str(folder), "continues": continues, "sandbox": config.sandbox, "tasks": tasks}
+        nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
+        if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+            raise UserError(f"Cannot write to {folder}: {nearest} is not a folder that you can write to.")
+        if folder.is_dir() and any(folder.iterdir()):
+            stack.enter_context(locked(folder))
+        config, judges, examined = launch.prepare(folder, given, learns, stack, lambda _: None)
+        seeds = {id: examined[id].seeds[0] if examined else starting.score_seeds(judges[id])[0] for id in judges}
+        size = _measure(config)
+        for id, judge in judges.items():
+            _check_prompt(judge.task, seeds[id], config, size)
+        tasks = {id: _scoring(judge, seeds[id], config) for id, judge in judges.items()}
+        if config.ray:
+            stack.enter_context(cluster.scoring_on(config.ray, judges, config.sandbox, config.workers))
+    result = {"run": str(folder), "continues": not examined, "sandbox": config.sandbox, "tasks": tasks}
     result |= {"device": config.endpoint or config.device, "driver": None, "memory": None}
     if not config.endpoint and config.generator != "random":
         result |= _gpu(config, learns) if config.device == "cuda" else _cpu(config, learns)
     return result | {"config": as_settings(config)}
+
+
+def _measure(config: Config) -> Callable[[Prompt], int]:
+    """How the run would count a prompt's tokens. Finding out also shows that the model is there."""
+    if config.generator == "random":
+        return Chance().size
+    if config.endpoint:
+        from upslope.rl.generators.endpoint import Endpoint, describe
+
+        describe(config)
+        return Endpoint(config).size
+    from upslope.rl.chat import Chat
+    from upslope.rl.generators import colocated, vllm
+
+    if config.vllm_server:
+        vllm.describe_server(config)
+    elif config.generator == "vllm":
+        colocated.required_python()
+    if (folder := Path(config.model or "")).is_dir() and not [*folder.glob("*.safetensors"), *folder.glob("*.bin")]:
+        raise UserError(f"Cannot load the model '{folder}': it has no weights.")
+    chat = Chat(config.model or "")
+    return lambda prompt: len(chat.encode(prompt))
+
+
+def _check_prompt(task: Task, seed: Outcome, config: Config, size: Callable[[Prompt], int]) -> None:
+    parent = Attempt(0, task.id, "seed", score=seed.score, feedback=seed.feedback, source=task.seed)
+    edit = config.edit if task.seed else "rewrite"
+    plan = move.plan(warm.resuming(task)) if edit == "move" else FORMATS[edit](task.seed, Random(0))
+    prompts.build(
+        task, parent, plan, config.details, Random(0), lambda each: size(each) <= room_for_prompt(config, plan)
+    )
 
 
 def _scoring(judge: Judge, seed: Outcome, config: Config) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from upslope.buffers.records import Attempt, Key, Prompt
 from upslope.envs.outcome import Status
 from upslope.envs.task import Task
 from upslope.rl import prompts, warm
+from upslope.rl.config import Config
 from upslope.rl.edits import FORMATS, move
 from upslope.rl.edits.plan import NoEdit, Plan
 from upslope.rl.population import Population
@@ -17,6 +18,10 @@ OPENED = 0.4  # The share of replies that get an opener, where the edit has some
 OPENER_TOKENS = 16
 REPAIRS = 4  # One group in this many.
 REPAIRABLE = (Status.ERROR, Status.INVALID, Status.TIMEOUT, Status.MEMORY)
+
+
+def room_for_prompt(config: Config, plan: Plan) -> int:
+    return config.context - config.reply_tokens - OPENER_TOKENS * bool(plan.openers)
 
 
 @dataclass(frozen=True)
@@ -58,7 +63,7 @@ class Groups:
             start = warm.detach(parent.source or "")[0]
             if config.warm_start and (own := warm.line_for(solution := self.scorer.solution(parent))):
                 start, notes = own, [*notes, warm.note(solution)]
-        room = config.context - config.reply_tokens - OPENER_TOKENS * bool(plan.openers)
+        room = room_for_prompt(config, plan)
         prompt = prompts.build(task, parent, plan, config.details, random, lambda p: size(p) <= room, notes)
         return Group(key, parent, plan, prompt, start)
 

@@ -1,10 +1,10 @@
 """From a user's settings to a search that is ready to step, whether its run is new or continued."""
 
-import shutil
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 import yaml
@@ -15,16 +15,35 @@ from upslope.envs.judge import Judge
 from upslope.envs.task import load_tasks
 from upslope.rl import checkpoints, continuing, starting
 from upslope.rl.config import Config, Settings, as_config, as_settings
-from upslope.rl.run import BEST, CONFIG, Run, command_for, exists, locked
+from upslope.rl.run import CONFIG, Run, command_for, exists, locked
 from upslope.rl.scoring import Scorer
 from upslope.rl.search import Search
 
+Notify = Callable[[str], None]
+
+
+class Start(NamedTuple):
+    """How a command begins, once everything has been checked."""
+
+    config: Config
+    judges: dict[str, Judge]
+    examined: dict[str, starting.Examined] | None  # None for a run that is continued.
+
 
 @contextmanager
-def open_search(given: Settings, learns: bool) -> Iterator[Search]:
+def open_search(given: Settings, learns: bool, notify: Notify = lambda _: None) -> Iterator[Search]:
     given, folder = resolve(given, learns)
     with locked(folder), ExitStack() as stack:
-        run, judges = _continue(folder, given, learns, stack) or _start(folder, given, learns, stack)
+        config, judges, examined = prepare(folder, given, learns, stack, notify)
+        if examined:
+            starting.create(folder, config, learns, judges, examined)
+        run = stack.enter_context(Run.open(folder, write=True))
+        if not examined:
+            continuing.adopt_versions(run)
+            run.config, run.tasks = config, [judge.task for judge in judges.values()]
+            run.db.remember(
+                config=config, tasks=run.tasks, **({"sandbox": "limits"} if config.sandbox == "limits" else {})
+            )
         files.write(folder / CONFIG, yaml.safe_dump(as_settings(run.config), sort_keys=False))
         if run.config.checkpoint and run.db.last_step() < 0 and not checkpoints.newest(folder):
             checkpoints.adopt(Path(run.config.checkpoint), folder)
@@ -48,27 +67,29 @@ def resolve(given: Settings, learns: bool) -> tuple[Settings, Path]:
     return given, folder
 
 
-def _start(folder: Path, given: Settings, learns: bool, stack: ExitStack) -> tuple[Run, dict[str, Judge]]:
-    """What is quick to check comes first, and nothing is written until all of it has passed."""
+def prepare(folder: Path, given: Settings, learns: bool, stack: ExitStack, notify: Notify) -> Start:
+    """Make every check that can refuse a command. Nothing is written, so a dry run goes the same way."""
+    start = _continued(folder, given, learns, stack) or _new(folder, given, learns, stack, notify)
+    starting.check_settings(start.config, given, [judge.task for judge in start.judges.values()], learns)
+    return start._replace(config=_anchored(start.config, start.judges))
+
+
+def _new(folder: Path, given: Settings, learns: bool, stack: ExitStack, notify: Notify) -> Start:
     starting.check_folder(folder)
     given = starting.with_inheritance(given)
     judges = open_judges(as_config(given), folder, stack)
-    seeds = {id: starting.score_seeds(judge) for id, judge in judges.items()}
-    config = _anchored(starting.completed(given, learns, judges, seeds), judges)
-    starting.check_settings(config, [judge.task for judge in judges.values()], learns)
-    for name in (BEST, checkpoints.FOLDER):  # Of an earlier start here that never got a reply.
-        shutil.rmtree(folder / name, ignore_errors=True)
-    starting.create(folder, config, learns, judges, seeds)
-    return stack.enter_context(Run.open(folder, write=True)), judges
+    examined = starting.examine_all(judges, given.get("workers"), notify)
+    return Start(starting.completed(given, learns, judges, examined), judges, examined)
 
 
-def _continue(folder: Path, given: Settings, learns: bool, stack: ExitStack) -> tuple[Run, dict[str, Judge]] | None:
+def _continued(folder: Path, given: Settings, learns: bool, stack: ExitStack) -> Start | None:
+    """None where there is no run, or only one that never got a reply, as after a wrong model name."""
     if not exists(folder):
         return None
-    with ExitStack() as opened:
-        run = opened.enter_context(Run.open(folder, write=True))
-        if given.get("task") and not run.db.step(1) and not run.config.from_run:
-            return None  # It never got a reply, as after a wrong model name, so there is nothing to keep.
+    with Run.open(folder) as run, ExitStack() as opened:
+        continuing.check_is_whole(run)
+        if given.get("task") and not run.db.has_replies() and not run.config.from_run:
+            return None
         try:
             if given.get("task"):
                 continuing.check_ids(run, starting.ids_of(given))
@@ -76,17 +97,12 @@ def _continue(folder: Path, given: Settings, learns: bool, stack: ExitStack) -> 
             judges = open_judges(config, folder, opened)
             continuing.check_tasks(run, judges)
         except continuing.Refused:
-            if run.db.step(1) or (run.config.from_run and "from" not in given):
+            if run.db.has_replies() or (run.config.from_run and "from" not in given):
                 raise
             return None
-        starting.check_settings(config, [judge.task for judge in judges.values()], learns)
-        continuing.adopt_versions(run)
-        run.config, run.tasks = _anchored(config, judges), [judge.task for judge in judges.values()]
-        run.db.remember(
-            config=run.config, tasks=run.tasks, **({"sandbox": "limits"} if config.sandbox == "limits" else {})
-        )
+        continuing.updates_missing(run)
         stack.enter_context(opened.pop_all())
-    return run, judges
+    return Start(config, judges, None)
 
 
 def open_judges(config: Config, folder: Path, stack: ExitStack) -> dict[str, Judge]:

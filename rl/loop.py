@@ -8,8 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from upslope.buffers.records import Attempt
-from upslope.envs.errors import UserError
-from upslope.rl import checkpoints, tracking
+from upslope.rl import checkpoints, continuing, tracking
 from upslope.rl.config import Config, Settings, as_config
 from upslope.rl.generators import Generator
 from upslope.rl.generators.chance import Chance
@@ -39,7 +38,7 @@ def execute(given: Settings, learns: bool, report: Report) -> dict[str, Any] | N
 
 
 def lead(given: Settings, learns: bool, report: Report, team: "Team | None" = None) -> dict[str, Any]:
-    with open_search(given, learns) as search, ExitStack() as stack:
+    with open_search(given, learns, report) as search, ExitStack() as stack:
         run = search.run
         report(_opening(run, team.processes if team else 1))
         with Results(run, search.scorer.judges) as results, tracking.tracked(run) as track:
@@ -49,7 +48,8 @@ def lead(given: Settings, learns: bool, report: Report, team: "Team | None" = No
                 track(progress)
                 results.refresh()
 
-            if (behind := _updates_missing(run)) or Budget(run).goes_on():
+            run.db.forget_rollouts((behind := continuing.updates_missing(run)).start - 1)
+            if behind or Budget(run).goes_on():
                 if learns:
                     train(search, _generator(search, team, stack), behind, each_step)
                 else:
@@ -125,19 +125,6 @@ def _frozen(config: Config, run: Run, stack: ExitStack) -> Generator:
     from upslope.rl.actor import Actor
 
     return Actor(config, run.folder, False, stack).generator
-
-
-def _updates_missing(run: Run) -> range:
-    """The closed steps that the newest checkpoint does not cover. Their updates are redone from the database."""
-    newest, last = checkpoints.newest(run.folder), run.db.last_step()
-    saved = last if not run.learns else checkpoints.step_of(newest) if newest else 0
-    if saved > last or (saved < last and not run.db.rollouts(saved + 1)) or (run.config.checkpoint and not newest):
-        raise UserError(
-            f"The run {run.folder} is damaged: it has no checkpoint that fits step {last}. "
-            f"`--from {run.folder} --out NEW` starts a new run from what it still has."
-        )
-    run.db.forget_rollouts(saved)
-    return range(saved + 1, last + 1)
 
 
 def _opening(run: Run, processes: int) -> str:

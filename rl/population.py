@@ -53,12 +53,12 @@ class Population:
         for attempt in (*revised, *retired):
             self.samplers[attempt.task].remove(attempt.id)
         for attempt in {attempt.id: attempt for attempt in (*newcomers, *revised)}.values():
-            # A noisy task's best is run again in every step, which must not bring it back after a restart.
+            # A noisy best is run again beside each challenger, which must not bring it back after a restart.
             if attempt.fitness is not None and not 0 < Key.of(attempt.id).step <= self.stalls[attempt.task].since:
                 self._add(attempt, attempt.fitness)
         for task in {attempt.task for attempt in revised}:
             self.known[task] = self.db.distinct_fitnesses(task, including_open_step=True)
-            if any(attempt.fitness is None for attempt in revised) and (best := self.db.best(task)):
+            if any(attempt.fitness is None for attempt in revised) and (best := self.db.confirmed_best(task)):
                 self.samplers[task].remove(best.id)  # Those that failed may have crowded out all the rest.
                 self._add(best, best.fitness or 0.0)
         for task in dict.fromkeys(attempt.task for attempt in newcomers):

@@ -46,7 +46,7 @@ class Queries:
         return self.get(self.run.best(self._task(task)).id)
 
     def top(self, count: int, task: str | None = None) -> list[Record]:
-        return [self.get(attempt.id) for attempt in self.run.db.top(self._task(task).id, count)]
+        return [self.get(attempt.id) for attempt in self.run.top(self._task(task), count)]
 
     def lineage(self, id: int) -> list[Record]:
         """From the seed to this attempt."""

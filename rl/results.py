@@ -6,6 +6,7 @@ from typing import Self
 
 from upslope.envs.judge import Judge
 from upslope.envs.task import Task
+from upslope.rl.confirming import assess
 from upslope.rl.exports import programs
 from upslope.rl.run import BEST, Run
 
@@ -17,7 +18,7 @@ class Results:
 
     def __init__(self, run: Run, judges: Mapping[str, Judge]) -> None:
         self.run, self.judges = run, judges
-        self.shown: dict[str, int] = {}
+        self.shown: dict[str, tuple[int, int, int]] = {}
         self.began, self.spent = time.monotonic(), 0.0
 
     def refresh(self) -> None:
@@ -44,25 +45,13 @@ class Results:
         for attempt in (self.run.best(task), self.run.seed(task)):
             for split in self.run.splits(task):
                 if split not in self.run.db.assessments(attempt.id):
-                    self.run.db.note_assessment(
-                        attempt.id, split, self.judges[task.id].score(attempt.source or "", split)
-                    )
+                    self.run.db.note_assessment(attempt.id, split, assess(self.judges[task.id], attempt, split))
                     self.shown.pop(task.id, None)
         self.spent += time.monotonic() - start
 
     def _write(self) -> None:
         for task in self.run.tasks:
-            best = self.run.best(task).id
-            if self.shown.get(task.id) != best or task.noisy:
-                self._complete(task)
+            best, seed = self.run.best(task), self.run.seed(task)
+            if self.shown.get(task.id) != (now := (best.id, best.confirmed, seed.confirmed)):
                 programs.write_best(self.run, task, self.run.folder / BEST)
-                self.shown[task.id] = best
-
-    def _complete(self, task: Task) -> None:
-        """Solutions are stored only for a new best, and another program can come to the top when that one falls."""
-        db, best = self.run.db, self.run.best(task)
-        if db.details(best.id).solution is None and db.details(self.run.seed(task).id).solution is not None:
-            again = self.judges[task.id].score(best.source or "")
-            if again.score == best.score:
-                with db.durably():
-                    db.revise(best.id, again, best.fitness, best.confirmed)
+                self.shown[task.id] = now

@@ -3,6 +3,7 @@
 import math
 import re
 import statistics
+import sys
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from typing import Annotated
@@ -13,6 +14,7 @@ from upslope.buffers.records import Attempt, Key
 from upslope.envs.outcome import Status
 
 GAIN_DECADES = 3
+TOP_SCORE_REWARD = 10.0
 PENALTIES = {
     Status.NO_EDIT: -0.4,
     Status.MALFORMED: -0.4,
@@ -51,13 +53,13 @@ def by_rank(group: Sequence[Attempt], parent: float, known: Sequence[float]) -> 
     which is why the standing among siblings counts too.
     """
     siblings = sorted({child.fitness for child in group if child.fitness is not None})
-
-    def reward(fitness: float) -> float:
-        if math.isclose(fitness, parent, rel_tol=1e-12):  # `+ 0` would otherwise earn the parent's high rank.
-            return 0.0
-        return (_quantile(fitness, known) + _quantile(fitness, siblings)) / 2
-
-    return [_penalty(child) if child.fitness is None else reward(child.fitness) for child in group]
+    earned = {fitness: (_quantile(fitness, known) + _quantile(fitness, siblings)) / 2 for fitness in siblings}
+    # An edit that changes nothing, such as `+ 0`, must not earn the parent's high rank. It ties with the next worse.
+    unchanged = [fitness for fitness in siblings if _is_level(fitness, parent)]
+    earned |= dict.fromkeys(
+        unchanged, max((earned[f] for f in siblings if f < parent and f not in unchanged), default=0.0)
+    )
+    return [_penalty(child) if child.fitness is None else earned[child.fitness] for child in group]
 
 
 def by_gain(group: Sequence[Attempt], parent: float, span: float) -> list[float]:
@@ -67,18 +69,17 @@ def by_gain(group: Sequence[Attempt], parent: float, span: float) -> list[float]
     """
 
     def reward(fitness: float) -> float:
-        change = fitness - parent
-        if math.isclose(fitness, parent, rel_tol=1e-12):
-            return -0.05
-        size = min(max(1 + math.log10(abs(change) / max(span, abs(change))) / GAIN_DECADES, 0.0), 1.0)
-        return 0.05 + 0.95 * size if change > 0 else 0.0
+        if _is_level(fitness, parent) or not (gain := _gain(fitness, parent)):
+            return 0.0
+        share = max(gain / max(span, gain), 10.0**-GAIN_DECADES)
+        return 0.05 + 0.95 * (1 + math.log10(share) / GAIN_DECADES)
 
     return [_penalty(child) / 2 if child.fitness is None else reward(child.fitness) for child in group]
 
 
 def by_progress(group: Sequence[Attempt], parent: float, span: float) -> list[float]:
     """For gains alone. Where failing costs nothing but its turn, a penalty would teach safe edits that do nothing."""
-    gains = [0.0 if child.fitness is None else max(child.fitness - parent, 0.0) for child in group]
+    gains = [0.0 if child.fitness is None else _gain(child.fitness, parent) for child in group]
     return [math.sqrt(gain / max(span, *gains)) if gain else 0.0 for gain in gains]
 
 
@@ -88,22 +89,36 @@ def names_a_variable(reply: str) -> bool:
 
 
 def by_score(group: Sequence[Attempt], maximise: bool, shaping: Shaping | None) -> list[float]:
-    """ThetaEvolve's reward: the score or its reciprocal, or the shaped score."""
+    """ThetaEvolve's reward: the score or its reciprocal, or the shaped score.
+
+    ThetaEvolve clips these, which makes scores tie and can put a valid program below a failure. Here the reward keeps
+    rising beyond both ends of its range, ever more slowly, and stays above the mildest penalty.
+    """
+    room = -max(PENALTIES.values())
 
     def reward(score: float) -> float:
         if shaping:
             gain = (score - shaping.low if maximise else shaping.high - score) / (shaping.high - shaping.low)
-            return shaping.scale * min(max(gain, 0.0), 1.0) ** shaping.power
-        return score if maximise else 1 / (max(score, 0.0) + 1e-8)
+            inside = shaping.scale * min(max(gain, 0.0), 1.0) ** shaping.power
+            return inside + _squashed(gain - 1) - room * _squashed(-gain)
+        if maximise:
+            return (
+                min(max(score, 0.0), TOP_SCORE_REWARD) + _squashed(score - TOP_SCORE_REWARD) - room * _squashed(-score)
+            )
+        return 1 / max(score, 1 / TOP_SCORE_REWARD) + _squashed(1 / TOP_SCORE_REWARD - score)
 
-    return [_penalty(child) if child.score is None else min(max(reward(child.score), -10), 10) for child in group]
+    earned, below = dict[float, float](), -room
+    for score in sorted({child.score for child in group if child.score is not None}, reverse=not maximise):
+        earned[score] = below = max(reward(score), math.nextafter(below, math.inf))  # Rounding may have made a tie.
+    return [_penalty(child) if child.score is None else earned[child.score] for child in group]
 
 
 def advantages(rewards: Sequence[float]) -> list[float]:
     if min(rewards) == max(rewards):
         return [0.0] * len(rewards)
-    mean, spread = statistics.fmean(rewards), statistics.stdev(rewards)
-    return [(reward - mean) / (spread + 1e-6) for reward in rewards]
+    scaled = _between_0_and_1(rewards)
+    mean, spread = statistics.fmean(scaled), statistics.stdev(scaled)
+    return [(reward - mean) / spread for reward in scaled]
 
 
 def centred(rewards: Sequence[float]) -> list[float]:
@@ -114,12 +129,12 @@ def centred(rewards: Sequence[float]) -> list[float]:
 
 def entropic(rewards: Sequence[float]) -> list[float]:
     """TTT-Discover's advantage, for the best of a group and not its mean. It tilts the group by ln 2 in KL."""
-    count, top = len(rewards), max(rewards)
-    if min(rewards) == top:
-        return [0.0] * count
+    if min(rewards) == max(rewards):
+        return [0.0] * len(rewards)
+    count, scaled = len(rewards), _between_0_and_1(rewards)
 
     def weights(beta: float) -> list[float]:
-        return [math.exp(beta * (reward - top)) for reward in rewards]
+        return [math.exp(beta * (reward - 1)) for reward in scaled]
 
     def divergence(beta: float) -> float:
         total = sum(tilted := weights(beta))
@@ -137,6 +152,26 @@ def entropic(rewards: Sequence[float]) -> list[float]:
 
 
 ADVANTAGES = {"standard": advantages, "centred": centred, "entropic": entropic}
+
+
+def _is_level(fitness: float, parent: float) -> bool:
+    return math.isclose(fitness, parent, rel_tol=1e-12)
+
+
+def _gain(fitness: float, parent: float) -> float:
+    return min(max(fitness - parent, 0.0), sys.float_info.max)
+
+
+def _squashed(excess: float) -> float:
+    """0 up to an excess of 0, and then rising towards 1 so slowly that floats of any size stay apart."""
+    size = math.log1p(min(max(excess, 0.0), sys.float_info.max))
+    return size / (1 + size)
+
+
+def _between_0_and_1(rewards: Sequence[float]) -> list[float]:
+    """So that an advantage does not depend on the rewards' scale, however small their differences are."""
+    low, high = min(rewards), max(rewards)
+    return [(reward - low) / (high - low) for reward in rewards]
 
 
 def _quantile(value: float, ordered: Sequence[float]) -> float:

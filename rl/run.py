@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from random import Random
+from statistics import stdev
 from typing import Any, Self
 
 import msgspec
@@ -18,6 +19,7 @@ from upslope.envs.errors import UserError
 from upslope.envs.outcome import Outcome, Split
 from upslope.envs.task import Task
 from upslope.rl import checkpoints
+from upslope.rl.bad_news import bad_news
 from upslope.rl.config import Config
 
 DATABASE, CONFIG, BEST = "run.db", "config.yaml", "best"
@@ -52,7 +54,24 @@ class Run:
         return self.db.attempt(Key(0, [each.id for each in self.tasks].index(task.id)).id)
 
     def best(self, task: Task, through_step: int = LAST_STEP) -> Attempt:
-        return self.db.best(task.id, task.noisy, Key(through_step + 1)) or self.seed(task)
+        """The program to report. A higher score on record may be luck, until confirming.py has checked it."""
+        top = self.db.best(task.id, task.noisy, Key(through_step + 1)) or self.seed(task)
+        if not (best := self.db.confirmed_best(task.id, through_step)):
+            return top
+        # A solution speaks for itself, so one that an interrupted step found is not held back.
+        is_new = Key.of(top.id).step > self.db.last_step() and not best.confirmed
+        return top if is_new and self.db.details(top.id).solution is not None else best
+
+    def top(self, task: Task, count: int) -> list[Attempt]:
+        """The best, and those that follow it."""
+        best = self.best(task)
+        return [best, *(each for each in self.db.top(task.id, count, best.fitness or 0.0) if each.id != best.id)][
+            :count
+        ]
+
+    def is_protected(self, task: Task) -> bool:
+        """Whether the scores were worked out where no program could reach."""
+        return task.is_protected and self.db.fact("sandbox", str) == "confined"
 
     def task(self, id: str) -> Task:
         return next(task for task in self.tasks if task.id == id)
@@ -64,10 +83,16 @@ class Run:
         """Random numbers that depend on the run's seed and the key alone, and not on what came before."""
         return Random(f"{self.config.seed}/{purpose}/{key.id}")
 
+    def seeds(self, purpose: str, key: Key, count: int) -> list[int]:
+        return self.random(purpose, key).sample(range(1 << 31), count)
+
     def scores(self, task: Task, assessed: Mapping[str, Outcome] = {}, of: Attempt | None = None) -> dict[str, Any]:
         """The best program's and the seed's. Beyond the search's own, a score is None until it has been measured."""
         best, seed = of or self.best(task), self.seed(task)
         scores: dict[str, Any] = {"seed_score": seed.score, "best_score": best.score}
+        for name, attempt in (("seed", seed), ("best", best)):
+            runs = self.db.reruns(attempt.id).values()
+            scores |= {f"{name}_runs": attempt.confirmed or 1, f"{name}_spread": stdev(runs) if len(runs) > 1 else None}
         for prefix, outcomes in (
             ("", self.db.assessments(best.id) | dict(assessed)),
             ("seed_", self.db.assessments(seed.id)),
@@ -75,7 +100,8 @@ class Run:
             for split in self.splits(task):
                 name, outcome = prefix + split.replace("-", "_"), outcomes.get(split)
                 scores |= {f"{name}_score": outcome and outcome.score, f"{name}_status": outcome and outcome.status}
-        return scores
+        scores["score_protected"] = self.is_protected(task)
+        return scores | {"warnings": bad_news(task, best, scores, self.db.assessments(best.id) | dict(assessed))}
 
     def summary(self) -> dict[str, Any]:
         statuses, (tokens, seconds) = self.db.statuses(), self.db.spent()
@@ -85,7 +111,6 @@ class Run:
                 "direction": task.spec.direction,
                 **self.scores(task),
                 "best_step": Key.of(self.best(task).id).step,
-                "score_protected": task.is_protected,
                 "diversity": self.db.diversity(task.id),
                 "diversity_no_worse_than_seed": self.db.diversity(task.id, self.seed(task).fitness or 0.0),
             }

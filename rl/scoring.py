@@ -3,8 +3,6 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from msgspec.structs import replace
-
 from upslope.buffers.records import Attempt, Key
 from upslope.envs.judge import Judge
 from upslope.envs.outcome import Outcome
@@ -14,7 +12,6 @@ from upslope.rl import warm
 from upslope.rl.run import Run
 
 RECENT = 256
-CONFIRMATION = 4  # A noisy task's best is run this many times its `repeats` in each step that it spends on top.
 
 
 class Scorer:
@@ -55,20 +52,6 @@ class Scorer:
             return self._judge(attempt).solution
         return kept
 
-    def confirm(self, step: int) -> list[Attempt]:
-        """On a noisy task, rerun whichever program is on top, on fresh seeds, until one stays there."""
-        revised: dict[int, Attempt] = {}
-        for task in self.run.tasks:
-            while task.noisy and (top := self.db.best(task.id)) and top.id not in revised:
-                seeds = self._seeds(f"confirm {top.id}", Key(step), CONFIRMATION * task.spec.repeats)
-                outcome, runs = self.judges[task.id].score(top.source or "", seeds=seeds), top.confirmed + len(seeds)
-                if outcome.score is not None and top.score is not None:  # The lucky first score is left out.
-                    outcome = replace(outcome, score=outcome.score + (top.score - outcome.score) * top.confirmed / runs)
-                if outcome.score is not None or top.origin != "seed":  # The run must keep one valid program.
-                    self.db.revise(top.id, outcome, _fitness(task, outcome), runs)
-                revised[top.id] = self.db.attempt(top.id)
-        return list(revised.values())
-
     def _collect(self, wait_while: Callable[[], bool]) -> None:
         for id, outcome in self.pool.results(wait_while):
             attempt = self.running.pop(id)
@@ -83,11 +66,8 @@ class Scorer:
     def _judge(self, attempt: Attempt) -> Outcome:
         task, group = self.run.task(attempt.task), Key.of(attempt.id)._replace(sample=0)
         # Siblings share their random seeds, so that luck does not decide between them.
-        seeds = self._seeds("noise", group, task.spec.repeats) if task.noisy else None
+        seeds = self.run.seeds("noise", group, task.spec.repeats) if task.noisy else None
         return self.judges[task.id].score(attempt.source or "", seeds=seeds)
-
-    def _seeds(self, purpose: str, key: Key, count: int) -> list[int]:
-        return self.run.random(purpose, key).sample(range(1 << 31), count)
 
 
 def _fitness(task: Task, outcome: Outcome) -> float | None:

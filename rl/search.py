@@ -8,6 +8,7 @@ from upslope.buffers.fingerprint import fingerprint
 from upslope.buffers.records import Attempt, Key, Prompt, Rollout, Seconds
 from upslope.envs.outcome import Status
 from upslope.rl import rewards
+from upslope.rl.confirming import confirm
 from upslope.rl.edits.plan import NoEdit
 from upslope.rl.generators import Generator, Reply, Request
 from upslope.rl.groups import Group, Groups
@@ -69,18 +70,19 @@ class Search:
     def reward(self, children: Sequence[Attempt], credited: Mapping[int, Attempt]) -> None:
         config, parent = self.config, self.db.attempt(children[0].parent or 0)
         judged = [credited.get(child.id) or self._judged_as(child) for child in children]
-        assert parent.fitness is not None
+        # With --ahead, a parent may have failed its reruns since it was drawn.
+        level = self.population.floors[parent.task] if parent.fitness is None else parent.fitness
         if config.reward == "rank":
-            earned = rewards.by_rank(judged, parent.fitness, self.population.known[parent.task])
+            earned = rewards.by_rank(judged, level, self.population.known[parent.task])
         elif config.reward == "gain":
             if credited and config.edit == "line":  # A bare number's gain is the tuner's, and would teach numbers.
                 judged = [
-                    each if each.fitness is None or rewards.names_a_variable(child.reply or "") else parent
+                    each if rewards.names_a_variable(child.reply or "") else self._judged_as(child)
                     for each, child in zip(judged, children, strict=True)
                 ]
-            earned = rewards.by_gain(judged, parent.fitness, self.population.span(parent.task))
+            earned = rewards.by_gain(judged, level, self.population.span(parent.task))
         elif config.reward == "progress":
-            earned = rewards.by_progress(judged, parent.fitness, self.population.span(parent.task))
+            earned = rewards.by_progress(judged, level, self.population.span(parent.task))
         else:
             maximise = self.run.task(parent.task).spec.direction == "max"
             earned = rewards.by_score(judged, maximise, config.shaping.get(parent.task))
@@ -100,7 +102,7 @@ class Search:
         population = self.population
         with self.db.durably():
             with timed(seconds, "score"):
-                revised = self.scorer.confirm(step)
+                revised = confirm(self.run, self.scorer.judges, step)
             population.admit(newcomers, revised, retired)
             self.db.close_step(step, replies, seconds, samplers=population.samplers, stalls=population.stalls)
 
@@ -112,7 +114,7 @@ class Search:
         attempt = Attempt(id, group.parent.task, "reply", group.parent.id, reply=reply.text, tokens=reply.tokens)
         try:
             attempt.source = group.child(reply.text, reply.truncated, self.run.random("child", Key.of(id)))
-            attempt.fingerprint = fingerprint(attempt.source)
+            attempt.fingerprint = fingerprint(attempt.source, self.run.task(attempt.task).suffix)
         except NoEdit as reason:
             attempt.status, attempt.feedback = Status.NO_EDIT, str(reason)
         return attempt

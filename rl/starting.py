@@ -1,23 +1,36 @@
 """Making a new run: its seeds, and what it takes over from another run."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from random import Random
+from typing import NamedTuple
 
 from upslope.buffers.database import Database
 from upslope.buffers.fingerprint import fingerprint
 from upslope.buffers.records import MAX_WIDTH, Attempt, Key
-from upslope.envs import adapters
-from upslope.envs.errors import UserError
-from upslope.envs.judge import Judge
-from upslope.envs.outcome import Outcome, Status
-from upslope.envs.task import Task, load_task, locate
+from upslope.envs import adapters, files
+from upslope.envs.errors import UserError, suggest
+from upslope.envs.judge import Judge, usable_cores
+from upslope.envs.outcome import Outcome, Split, Status
+from upslope.envs.task import Task, built_in_ids, load_task, locate
+from upslope.envs.threads import in_batches
 from upslope.rl import checkpoints, continuing, defaults, importing, tracking
 from upslope.rl.config import Config, Settings, as_config
 from upslope.rl.defaults import model_name
 from upslope.rl.edits import FORMATS, PYTHON_FORMATS, move
 from upslope.rl.edits.plan import NoEdit
 from upslope.rl.run import BEST, CONFIG, DATABASE, Run, exists
+
+TRIALS = ("tune_rounds", "fit_trials", "prune_trials", "polish_trials")
+
+
+class Examined(NamedTuple):
+    """What a new run finds out about a task, while that task's process is running anyway."""
+
+    seeds: list[Outcome]
+    splits: list[Split]
+    verifier_files: list[str]
 
 
 def with_inheritance(given: Settings) -> Settings:
@@ -54,6 +67,18 @@ def check_folder(folder: Path) -> None:
             )
 
 
+def examine_all(judges: Mapping[str, Judge], workers: int | None, notify: Callable[[str], None]) -> dict[str, Examined]:
+    def examine(judge: Judge) -> Examined:
+        return Examined(score_seeds(judge), judge.splits(), judge.verifier_files())
+
+    examined: dict[str, Examined] = {}
+    for batch in in_batches(examine, judges, workers or usable_cores()):
+        for id in batch if len(judges) > 1 else []:
+            notify(f"Task {len(examined) + 1} of {len(judges)} is ready: {id}.")
+        examined |= batch
+    return examined
+
+
 def score_seeds(judge: Judge) -> list[Outcome]:
     task, outcomes = judge.task, list[Outcome]()
     if not task.seed:  # It starts from its statement. Judging any program shows whether this machine can.
@@ -68,19 +93,22 @@ def score_seeds(judge: Judge) -> list[Outcome]:
     return outcomes
 
 
-def completed(given: Settings, learns: bool, judges: Mapping[str, Judge], seeds: Mapping[str, list[Outcome]]) -> Config:
+def completed(given: Settings, learns: bool, judges: Mapping[str, Judge], examined: Mapping[str, Examined]) -> Config:
     """The settings with their defaults. Moves are the default only where they turn out to work."""
     tasks = [judge.task for judge in judges.values()]
     config = defaults.complete(given, learns, tasks)
     for id, judge in judges.items() if config.edit == "move" else []:
-        if obstacle := move.obstacle(judge, seeds[id][0].solution):
+        if obstacle := move.obstacle(judge, examined[id].seeds[0].solution):
             if "edit" in given:
                 raise UserError(f"`--edit move` does not suit {id}: {obstacle.rstrip('. ')}.")
             return defaults.complete(given | {"edit": "line"}, learns, tasks)
     return config
 
 
-def check_settings(config: Config, tasks: list[Task], learns: bool) -> None:
+def check_settings(config: Config, given: Settings, tasks: list[Task], learns: bool) -> None:
+    for name in (name for name in TRIALS if given.get(name) and not config.tune and "tune" not in given):
+        raise UserError(f"--{name.replace('_', '-')} has no effect without --tune.")
+    _check_shaping(config, given, tasks)
     if config.generator == "random" and (learns or config.edit not in PYTHON_FORMATS):
         raise UserError(
             "`--generator random` has no model: it suits `search`, with `line`, `move` or `constant` edits."
@@ -110,8 +138,6 @@ def check_settings(config: Config, tasks: list[Task], learns: bool) -> None:
             raise UserError(
                 f"The programs of {task.id} use the GPU. Leave memory for them with --reserve-gib, or use --ray."
             )
-        if config.ahead and task.noisy:
-            raise UserError(f"--ahead does not suit {task.id}: a noisy task's best is confirmed between steps.")
         if config.edit in PYTHON_FORMATS and not (task.is_python and task.seed):
             raise UserError(f"`--edit {config.edit}` needs a seed in Python, which {task.id} does not have.")
         try:
@@ -120,14 +146,25 @@ def check_settings(config: Config, tasks: list[Task], learns: bool) -> None:
             raise UserError(f"The seed of {task.id} does not suit `--edit {config.edit}`: {reason}.") from None
 
 
+def _check_shaping(config: Config, given: Settings, tasks: list[Task]) -> None:
+    known = {*built_in_ids(), *(task.id for task in tasks)}  # A preset shapes built-in tasks that a run may not have.
+    for id, shaping in config.shaping.items():
+        if id not in known and "shaping" in given:
+            raise UserError(f"--shaping names '{id}', which is no task of this run. {suggest(id, known)}")
+        if not (0 < shaping.scale < 1e9 and math.isfinite(shaping.high - shaping.low)):
+            raise UserError(f"The shaping of {id} needs finite numbers, and a `scale` above 0.")
+    if given.get("shaping") and config.reward != "score" and "reward" not in given:
+        raise UserError("--shaping has no effect without --reward score.")
+
+
 def create(
-    folder: Path, config: Config, learns: bool, judges: Mapping[str, Judge], seeds: Mapping[str, list[Outcome]]
+    folder: Path, config: Config, learns: bool, judges: Mapping[str, Judge], examined: Mapping[str, Examined]
 ) -> None:
-    tasks = [judge.task for judge in judges.values()]
+    tasks, seeds = [judge.task for judge in judges.values()], {id: each.seeds for id, each in examined.items()}
     with Database.create(folder / DATABASE) as db:
-        identities = {id: continuing.identify(judge.task, judge.verifier_files()) for id, judge in judges.items()}
+        identities = {task.id: continuing.identify(task, examined[task.id].verifier_files) for task in tasks}
         db.remember(config=config, tasks=tasks, learns=learns, identities=identities, sandbox=config.sandbox)
-        db.remember(splits={id: judge.splits() for id, judge in judges.items()}, versions=continuing.versions())
+        db.remember(splits={id: each.splits for id, each in examined.items()}, versions=continuing.versions())
         for group, task in enumerate(tasks):
             sources = [
                 task.seed,
@@ -135,7 +172,13 @@ def create(
                 *(importing.programs(Path(config.from_run), task) if config.from_run else []),
             ]
             attempts = [
-                Attempt(Key(0, group, n).id, task.id, "imported", source=source, fingerprint=fingerprint(source))
+                Attempt(
+                    Key(0, group, n).id,
+                    task.id,
+                    "imported",
+                    source=source,
+                    fingerprint=fingerprint(source, task.suffix),
+                )
                 for n, source in enumerate(sources)
             ]
             for attempt in attempts[: len(seeds[task.id])]:
@@ -143,3 +186,18 @@ def create(
             db.add(attempts)
             for attempt, outcome in zip(attempts, seeds[task.id], strict=False):
                 db.finish(attempt, outcome, task.fitness(outcome.score or 0.0))
+        if exists(folder):
+            _keep_earlier_start(folder)
+
+
+def _keep_earlier_start(folder: Path) -> None:
+    """It never got a reply, but it may hold imported programs, an adapter or the user's own files."""
+    (aside := files.unused(folder / "earlier-start")).mkdir()
+    for path in (
+        folder / CONFIG,
+        folder / BEST,
+        folder / checkpoints.FOLDER,
+        *sorted(folder.glob(f"{DATABASE}*"))[::-1],
+    ):
+        if path.exists():
+            path.rename(aside / path.name)

@@ -59,6 +59,15 @@ def arguments(config: Config, folder: Path) -> GRPOConfig:
     return args
 
 
+def _trained_tokens(rollout: Rollout, advantage: float) -> list[int]:
+    """1 for each token of the reply that is trained on, and so counts in the loss's average."""
+    mask = [1] * len(rollout.reply)
+    mask[slice(*rollout.forced)] = [0] * len(mask[slice(*rollout.forced)])
+    # Pushing down words that the model would not have chosen has no end.
+    mask[: rollout.opener] = [int(advantage > 0)] * rollout.opener
+    return mask
+
+
 class _Alone:
     """An accelerator that keeps its figures to itself. TRL's loss gathers some by row, and our ranks' rows differ."""
 
@@ -115,11 +124,11 @@ class Trainer(GRPOTrainer):
         """Add the batch's gradient to the adapter's, a few rows at a time, and return the loss."""
         model.train()
         self.current_gradient_accumulation_steps, ranks = 1, self.accelerator.num_processes
-        sampled = sum(len(rollout.reply) - rollout.forced[1] + rollout.forced[0] for rollout, _ in batch)
+        trained = sum(sum(_trained_tokens(*row)) for row in batch)
         total = torch.zeros(3, device=self.args.device)  # The loss, the sum of the gaps, and the tokens that have one.
         parts = self._own_parts(batch)
         for part in parts:
-            inputs = self._inputs(model, part or batch[:1]) | {"num_items_in_batch": total.new_tensor(sampled)}
+            inputs = self._inputs(model, part or batch[:1]) | {"num_items_in_batch": total.new_tensor(trained)}
             weight = 0 if not part else 1 if self.loss_type == "dapo" else ranks * len(part) / len(batch)
             waiting = nullcontext() if part is parts[-1] else self.accelerator.no_sync(model)
             with memory_explained("lower --batch-tokens"), waiting:
@@ -195,11 +204,8 @@ class Trainer(GRPOTrainer):
         }
         sampled = [torch.tensor(rollout.logprobs, dtype=torch.float) for rollout, _ in rows]
         inputs["sampling_per_token_logps"] = pad_sequence(sampled, batch_first=True).to(self.args.device)
-        inputs["tool_mask"] = torch.ones_like(reply_mask)  # TRL's name for tokens that the model did not choose.
-        for mask, (rollout, advantage) in zip(inputs["tool_mask"], rows, strict=True):
-            mask[slice(*rollout.forced)] = 0
-            # Pushing down words that the model would not have chosen has no end.
-            mask[: rollout.opener] = advantage > 0
+        # TRL's name for the mask of tokens that the model did not choose.
+        inputs["tool_mask"] = padded([_trained_tokens(*row) for row in rows], "right")[0]
         self.sampled = inputs["sampling_per_token_logps"]
         self.openers = (
             torch.arange(replies.shape[1]).to(replies) < replies.new_tensor([r.opener for r, _ in rows])[:, None]

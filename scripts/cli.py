@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from contextlib import redirect_stdout
 from typing import NoReturn
 
+from upslope.entry import STOP_SIGNALS
 from upslope.envs.errors import MachineError, UserError, suggest
 from upslope.terminal import Answer, say
 
@@ -29,7 +30,6 @@ COMMANDS = {
     "check": "find a task's faults before training on it",
 }
 CONTINUABLE = ("train", "search", "evaluate", "study", "ideate")
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 WRONG_PATH = (errno.EACCES, errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.ENAMETOOLONG, errno.EROFS)
 
 
@@ -38,14 +38,14 @@ class Parser(argparse.ArgumentParser):
         raise UserError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
 
 
-def main(argv: Sequence[str] | None = None) -> NoReturn:
-    argv = sys.argv[1:] if argv is None else argv
+def main(argv: Sequence[str]) -> NoReturn:
     for number in STOP_SIGNALS:
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # `nohup` is respected.
             signal.signal(number, _interrupt)
     as_json = "--json" in argv
     again = " Run the same command to continue." if argv and argv[0] in CONTINUABLE else ""
     try:
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
         with redirect_stdout(sys.stderr if as_json else sys.stdout):
             answer = _dispatch(argv)
     except UserError as error:
@@ -60,9 +60,10 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
             else _failure(3, f"Stopped: {cause}.{again}")
         )
     except KeyboardInterrupt:
-        for number in STOP_SIGNALS:
-            signal.signal(number, signal.SIG_IGN)
         answer = _failure(3, f"Interrupted.{again}")
+    finally:
+        for number in STOP_SIGNALS:  # Only the answer is left to print.
+            signal.signal(number, signal.SIG_IGN)
     if answer.status > 1:
         say(answer.text, sys.stderr)
     if as_json or answer.status <= 1:

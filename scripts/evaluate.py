@@ -1,10 +1,14 @@
 """Compare frozen checkpoints with their base model, at equal budget, on any tasks. The same command continues."""
 
+if __name__ == "__main__":
+    from upslope import entry
+
+    entry.main("evaluate")
+
 import argparse
-import sys
 from typing import Any
 
-from upslope import cli, flags, search
+from upslope import flags, search
 from upslope.envs.errors import UserError
 from upslope.rl.analysis import evaluation, tables
 from upslope.terminal import Answer, table
@@ -48,7 +52,3 @@ def compared(result: dict[str, Any], reference: str) -> str:
     parts = [table(tables.rows(id, task, result["k"], reference)) for id, task in result["tasks"].items()]
     closing = [tables.legend(reference), *tables.findings(result["tasks"], reference)]
     return "\n\n".join(["", *parts, "\n".join(closing)])[1:]
-
-
-if __name__ == "__main__":
-    cli.main(["evaluate", *sys.argv[1:]])

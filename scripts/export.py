@@ -1,11 +1,15 @@
 """Write what a run found: programs that run alone, scored again, and on request the model or all attempts."""
 
-import argparse
-import sys
+if __name__ == "__main__":
+    from upslope import entry
 
-from upslope import api, cli, flags
+    entry.main("export")
+
+import argparse
+
+from upslope import api, flags
 from upslope.rl.exports import FORMS
-from upslope.terminal import Answer
+from upslope.terminal import Answer, other_scores, score_of, warnings
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,18 +26,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> Answer:
     result = api.export(args.run, args.out, args.forms, args.top)
-    lines = [f"Wrote {args.out}."]
+    lines = [*warnings(result), f"Wrote {args.out}."]
     for id, task in result["tasks"].items():
         if task["rescored"] is None:
-            lines.append(f"{id}: {task['score']!r}. Not rescored: the task has changed or gone, or has no program yet.")
+            again = "Not rescored: the task has changed or gone, or the program does not run now."
         else:
-            same = task["rescored"] == task["run_score"]
-            lines.append(
-                f"{id}: {task['rescored']!r} when rescored"
-                + ("." if same else f", and {task['run_score']!r} in the run.")
-            )
+            same = task["rescored"] == task["score"]
+            again = f"The program gets {'the same' if same else repr(task['rescored'])} when rescored."
+        lines.append(f"{id}: {score_of(task, 'best')}. {again}")
+        lines += [f"  {label}: {scores}" for label, scores in other_scores(task)]
     return Answer(result, "\n".join([*lines, *(f"{form}: {result[form]}" for form in FORMS if form in result)]))
-
-
-if __name__ == "__main__":
-    cli.main(["export", *sys.argv[1:]])

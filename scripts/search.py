@@ -1,12 +1,17 @@
 """Search a task with a frozen model, a checkpoint or an endpoint. The same --out continues a run."""
 
+if __name__ == "__main__":
+    from upslope import entry
+
+    entry.main("search")
+
 import argparse
 import sys
 from typing import TYPE_CHECKING, Any
 
-from upslope import cli, flags
+from upslope import flags
 from upslope.rl.config import IDEATION
-from upslope.terminal import Answer, duration, other_scores, say, table
+from upslope.terminal import Answer, duration, other_scores, say, score_of, table, warnings
 
 if TYPE_CHECKING:
     from upslope.rl.progress import Progress
@@ -71,14 +76,7 @@ def closing(summary: dict[str, Any]) -> str:
     lines = [f"Reached its --{summary['limit']} after {done}; change it to go on."]
     for id, task in summary["tasks"].items():
         best = f"Best {'verified' if task['score_protected'] else 'reported'} score on {id}"
-        lines.append(f"{best}: {task['best_score']!r} (the seed's: {task['seed_score']:.10g}).")
+        lines += [*warnings(task), f"{best}: {score_of(task, 'best')}. The seed's: {score_of(task, 'seed')}."]
         lines += [f"  {label}: {scores}" for label, scores in other_scores(task)]
-        lines += (
-            [] if task["score_protected"] else ["  Its evaluator ran in the program's process, so read the program."]
-        )
     adapter = f", and the adapter in {summary['checkpoint']}" if summary["checkpoint"] else ""
     return "\n".join([*lines, f"The best program and its result are in {summary['best']}{adapter}."])
-
-
-if __name__ == "__main__":
-    cli.main(["search", *sys.argv[1:]])

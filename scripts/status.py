@@ -2,9 +2,10 @@
 
 import argparse
 from pathlib import Path
+from typing import Any
 
 from upslope.rl.run import Run, is_running
-from upslope.terminal import Answer, diversity, duration, other_scores, table
+from upslope.terminal import Answer, diversity, duration, other_scores, score_of, table, warnings
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,9 +36,10 @@ def run(args: argparse.Namespace) -> Answer:
         ["sandbox", summary["sandbox"]],
         ["checkpoint", summary["checkpoint"] or "none"],
     ]
-    return Answer(summary, table(rows))
+    return Answer(summary, "\n".join([*warnings(*summary["tasks"].values()), table(rows)]))
 
 
-def _scores(task: dict[str, object]) -> str:
+def _scores(task: dict[str, Any]) -> str:
     better = "higher" if task["direction"] == "max" else "lower"
-    return f"best {task['best_score']!r} from step {task['best_step']}; seed {task['seed_score']!r}; {better} is better"
+    best, seed = score_of(task, "best"), score_of(task, "seed")
+    return f"best {best} from step {task['best_step']}; seed {seed}; {better} is better"

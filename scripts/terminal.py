@@ -50,3 +50,15 @@ def diversity(task: dict[str, Any]) -> list[str]:
         "diversity",
         f"{task['diversity']:,} distinct, {task['diversity_no_worse_than_seed']:,} no worse than the seed",
     ]
+
+
+def score_of(scores: dict[str, Any], which: str) -> str:
+    """The best program's score or the seed's, with its spread if it is a mean."""
+    score, spread = scores[f"{which}_score"], scores[f"{which}_spread"]
+    if spread is None:
+        return repr(score)
+    return f"{score:.6g} (mean of {scores[f'{which}_runs']} runs, standard deviation {spread:.2g})"
+
+
+def warnings(*results: dict[str, Any]) -> list[str]:
+    return [f"Warning: {text}" for result in results for text in result["warnings"]]

@@ -1,10 +1,9 @@
 """What the formats share whose evaluator runs the candidate itself, and so runs with it inside the sandbox."""
 
-import os
+import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +17,7 @@ LANGUAGES = {".py": "python", ".rs": "rust", ".cc": "cpp", ".jl": "julia", ".js"
 # Every such task has these: paths and variables that its evaluator needs, and the runs that make one score.
 PARAMS: dict[str, Any] = {"read": [], "env": [], "repeats": 1, "memory_mb": 4096}
 MAX_LINKS = 200
-MAX_SEARCHED, MAX_CONFIG_BYTES = 5000, 1 << 20
-KEY = re.compile(r"""api_?key['"]?\s*(:\s*['"]?|=\s*['"])(?!null|none)[\w-]{8}""", re.IGNORECASE)
+FAULTS = {"lacks", "closed", "error"}  # The keys with which the driver reports a failure.
 # What an evaluator writes into its working folder. A read-only link left from an earlier use would be in its way.
 OUTPUT = re.compile(r"(runs|openevolve_output|logs?|out(put)?s?|results?|inside|candidate)(\.\w+)?|.*\.(log|png|pdf)")
 
@@ -55,29 +53,27 @@ def task(
     params: dict[str, Any],
     *,
     id: str = "",
-    read: Sequence[Path | str] = (),
+    around: Sequence[Path] = (),
+    needs: Sequence[Path | str] = (),
+    hidden: Sequence[Path] = (),
     workers: int | None = None,
     failure_score: float | None = None,
     **more: Any,
 ) -> Task:
-    """The folder is readable, and what it holds appears in the working folder, as if the evaluator ran there."""
+    """What the folder holds appears in the working folder, as if the evaluator ran there."""
     suffix, own = Path(program).suffix or ".py", evaluator.parent
-    secrets = _secrets(folder, kept=[evaluator, folder / program])
     entries = [path for path in sorted(own.iterdir()) if path.exists() and not path.name.startswith((".", "__"))]
-    readable = [own, INSIDE, *read]
-    linked = [path for path in entries if path not in secrets and not OUTPUT.fullmatch(path.name)]
-    readable += linked[:MAX_LINKS]
+    linked = [path for path in entries if not OUTPUT.fullmatch(path.name)]
     spec = Spec(
         statement,
         "max",
         language=LANGUAGES.get(suffix.lower(), suffix.lower()[1:]),
         limits=Limits(seconds, processes=256, files_mb=1024, workers=workers),
-        grants=Grants(list(map(str, readable)), env=["PATH"], commands=True),
+        grants=Grants([str(INSIDE)], env=["PATH"], commands=True),
         params=params | PARAMS,
         failure_score=failure_score,
     )
     name = f"{folder.parent.name}-{folder.name}" if folder.name.isdecimal() else folder.name
-    depends = [path.name for path in entries if path.suffix == ".py" and _imports(evaluator, path)]
     return Task(
         id or name,
         spec,
@@ -86,8 +82,9 @@ def task(
         [str(folder)],
         adapter=adapter,
         suffix=suffix,
-        depends=sorted({evaluator.name, *depends}),
-        hidden=list(map(str, secrets)),
+        surroundings=list(map(str, [own, *around, *linked[:MAX_LINKS]])),
+        needs=list(map(str, needs)),
+        hidden=list(map(str, hidden)),
         **more,
     )
 
@@ -96,6 +93,11 @@ def result(report: Any, score: Any, metrics: Mapping[str, Any] = {}, notes: Iter
     """From the driver's report to what `evaluate` returns."""
     if report.get("lacks"):
         raise UserError(f"The task's evaluator needs the module {report['lacks']}, which is not installed here.")
+    if report.get("closed"):
+        raise UserError(
+            f"The task's evaluator reads {report['closed']}, which is closed to programs. "
+            "`--param read=PATH` opens a file to the evaluator, and so to every program."
+        )
     if report.get("error"):
         return {
             "status": Status.MEMORY if "MemoryError" in report["error"] else Status.ERROR,
@@ -104,24 +106,11 @@ def result(report: Any, score: Any, metrics: Mapping[str, Any] = {}, notes: Iter
     return {"score": score, "metrics": metrics, "feedback": "\n".join(filter(None, notes))}
 
 
-def _secrets(folder: Path, kept: Sequence[Path]) -> list[Path]:
-    """Hidden files, and configs and scripts that spell out an API key."""
-    found = []
-    for place, folders, names in islice(os.walk(folder), MAX_SEARCHED):
-        found += [Path(place, name) for name in (*folders, *names) if name.startswith(".")]
-        folders[:] = [name for name in folders if not name.startswith(".")]
-        for path in (
-            Path(place, name) for name in names if name.endswith((".yaml", ".yml", ".json", ".toml", ".py", ".sh"))
-        ):
-            with suppress(OSError):
-                if (
-                    path not in kept
-                    and path.stat().st_size < MAX_CONFIG_BYTES
-                    and KEY.search(path.read_text(errors="replace"))
-                ):
-                    found.append(path)
-    return found
-
-
-def _imports(evaluator: Path, module: Path) -> bool:
-    return bool(re.search(rf"^\s*(from|import)\s+{re.escape(module.stem)}\b", files.read(evaluator), re.MULTILINE))
+def as_score(metrics: Mapping[str, Any], key: str) -> float | str:
+    """The number under the key, or else a message that says why there is none."""
+    if key not in metrics:
+        return f"The evaluator returned no `{key}`. It returned: {', '.join(metrics) or 'nothing'}."
+    with suppress(TypeError, ValueError, OverflowError):
+        if math.isfinite(score := float(metrics[key])):
+            return score
+    return f"The evaluator's `{key}` must be one finite number, and is {metrics[key]!r:.200}."

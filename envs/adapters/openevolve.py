@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from statistics import fmean
@@ -12,6 +13,7 @@ import msgspec
 from upslope.envs import files
 from upslope.envs.adapters import folders
 from upslope.envs.errors import UserError
+from upslope.envs.survey import Survey
 from upslope.envs.task import Task
 
 DRIVER = "evaluators.py"
@@ -27,6 +29,7 @@ CARRIED = {
     "database.archive_size": "archive",
     "database.num_islands": "islands",
 }
+SCORE = "combined_score"
 STATEMENT = "Improve the program, so that its evaluator gives it a higher score."
 
 
@@ -65,13 +68,14 @@ def load(folder: Path, params: Mapping[str, Any], data: list[str]) -> Task:
     settings |= {} if take("diff_based_evolution", bool, True) else {"edit": "rewrite"}
     notes = [f"These settings of {names['config']} have no counterpart, and are not used: {', '.join(config)}."]
     details = {"settings": settings, "notes": notes if config else [], "workers": workers}
+    details["hidden"] = [path] if "'api_key'" in repr(config) or "llm.api_key" in config else []
     evaluator, statement = folder / names["evaluator"], statement.strip() or STATEMENT
     return folders.task(
         folder, "openevolve", evaluator, names["program"], statement, seconds, names | options, **details
     )
 
 
-def evaluate(source: str, driver: Any, params: dict[str, Any], task: Task) -> dict[str, Any]:
+def evaluate(source: str, driver: Any, params: dict[str, Any], task: Task, survey: Survey | None) -> dict[str, Any]:
     loaded = driver.load_evaluator(task.verifier, source, task.suffix)
     if "stages" not in loaded:
         folders.result(loaded, None)
@@ -80,38 +84,55 @@ def evaluate(source: str, driver: Any, params: dict[str, Any], task: Task) -> di
     report = (
         driver.call_evaluator(stages[0], {}) if stages else driver.call_evaluator("evaluate", params["evaluator_args"])
     )
-    metrics, artifacts = report.get("metrics", {}), report.get("artifacts", {})
+    if "metrics" not in report:
+        return folders.result(report, None)
+    metrics, artifacts = report["metrics"], report["artifacts"]
     for stage, threshold in zip(stages[1:], params["cascade_thresholds"], strict=False):
-        if "metrics" not in report or (fitness(metrics, ["error"]) or 0.0) < threshold:
+        # The survey goes through every stage, to find the files that a better program's stages will need.
+        if survey and _gate(metrics, ["error"]) < threshold:
             break
         later = driver.call_evaluator(stage, {})
         if "metrics" not in later:  # The score of the stages before it stands.
+            folders.result(later if survey else {}, None)
             metrics, artifacts = metrics | {f"{stage.removeprefix('evaluate_')}_passed": 0.0}, artifacts | later
             break
         both = (*metrics.items(), *later["metrics"].items())
         metrics = {name: float(value) for name, value in both if isinstance(value, int | float) and name != "error"}
+        metrics |= {name: value for name, value in both if name == SCORE}
         artifacts |= later["artifacts"]
     notes = [f"{name}: {text}" for name, text in artifacts.items() if params["artifacts"]]
-    score = fitness(metrics, params["feature_dimensions"])
+    score = _score(metrics, params["feature_dimensions"], survey.metrics if survey else [], bool(stages))
     # An evaluator that catches the program's failure reports 0, which would beat every real score below that.
-    if isinstance(failure := metrics.get("error"), str) and failure and not score:
-        return {"status": "invalid", "feedback": "\n".join([failure, *notes])}
+    if isinstance(failure := metrics.get("error"), str) and failure and (isinstance(score, str) or not score):
+        score = failure
+    if isinstance(score, str):
+        return {"status": "invalid", "feedback": "\n".join([score, *notes])}
     shown = ", ".join(
         f"{name} {value:.6g}" if isinstance(value, float) else f"{name} {value}" for name, value in metrics.items()
     )
     return folders.result(report, score, metrics, [shown, *notes])
 
 
-def fitness(metrics: Mapping[str, Any], features: list[str]) -> float | None:
-    """`combined_score`, or else the mean of the numbers that are not features."""
-    try:
-        return float(metrics["combined_score"])
-    except (KeyError, TypeError, ValueError):
-        numbers = {
-            name: value for name, value in metrics.items() if type(value) in (int, float) and not math.isnan(value)
-        }
-    counted = [value for name, value in numbers.items() if name not in features] or list(numbers.values())
-    return fmean(counted) if counted else None
+def _score(metrics: Mapping[str, Any], features: list[str], of_seed: list[str], staged: bool) -> float | str:
+    """`combined_score`. The format takes the mean of the metrics only for an evaluator that never gives one.
+
+    The seed's metrics decide which, so that every program is scored in the same way. Text says why there is no score.
+    """
+    if any(re.sub(r"[\W_]", "", name.lower()) == "combinedscore" for name in (*of_seed, *metrics)):
+        return folders.as_score(metrics, SCORE)
+    numbers = _numbers(metrics) if staged or not of_seed else of_seed
+    parts = [folders.as_score(metrics, name) for name in [each for each in numbers if each not in features] or numbers]
+    faults = [part for part in parts or [folders.as_score(metrics, SCORE)] if isinstance(part, str)]
+    return faults[0] if faults else fmean(map(float, parts))
+
+
+def _numbers(metrics: Mapping[str, Any]) -> list[str]:
+    return [name for name, value in metrics.items() if type(value) in (int, float) and not math.isnan(value)]
+
+
+def _gate(metrics: Mapping[str, Any], features: list[str]) -> float:
+    """What a cascade compares with its threshold, and a checkpoint's programs are ordered by."""
+    return 0.0 if isinstance(score := _score(metrics, features, [], True), str) else score
 
 
 def checkpoint_programs(folder: Path) -> list[str] | None:
@@ -130,11 +151,7 @@ def checkpoint_programs(folder: Path) -> list[str] | None:
         metrics: dict[str, Any] = {}
 
     programs = [files.convert(files.read(path, json.loads), Program, str(path)) for path in paths]
-    scores = [fitness(program.metrics, []) for program in programs]
-    order = sorted(
-        range(len(programs)), key=lambda n: -s if (s := scores[n]) is not None and math.isfinite(s) else math.inf
-    )
-    return [programs[n].code for n in order]
+    return [program.code for program in sorted(programs, key=lambda program: -_gate(program.metrics, []))]
 
 
 def _flat(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -25,6 +25,8 @@ DOWNLOADS = {
         ["sift_base.fvecs", "sift_query.fvecs", "sift_learn.fvecs", "sift_groundtruth.ivecs"],
     ),
 }
+# What a problem gives its programs, and what evaluators read only once a program has worked.
+SHIPPED = ("resources", "common", "data", "readme", "config.yaml", "score_config.json", "baseline_cache.json")
 # The options that evaluators have, where the program or the result goes, or that have no default.
 OPTIONS = {
     "--solution-path": "{program}",
@@ -64,7 +66,8 @@ def load(folder: Path, params: Mapping[str, Any], data: list[str]) -> Task:
         runtime.get("timeout_seconds") or SECONDS,
         {"problem": str(problem), "program": program},
         id="-".join(["frontier", *problem.parts]),
-        read=[staged, family, folder, *data],
+        around=[staged, family, folder],
+        needs=[*data, *(path for root in (staged, family) for name in SHIPPED for path in root.rglob(name))],
         workers=1 if family.name == "vdb_pareto" else None,  # Its score is a time.
         failure_score=0.0,
         data=data,
@@ -83,7 +86,7 @@ def evaluate(source: str, driver: Any, task: Task) -> dict[str, Any]:
     printed = _printed(report.get("output", ""))
     results = report.get("results.json") or printed
     results = printed | results if isinstance(results, dict) else printed
-    if results.get("error") and not report.get("lacks"):
+    if results.get("error") and not report.keys() & {"lacks", "closed"}:
         return {"status": "invalid", "feedback": str(results["error"])}
     metrics = {name: value for name, value in results.items() if len(json.dumps(value)) < 1000}
     numbers = ", ".join(f"{name} {value:.6g}" for name, value in metrics.items() if isinstance(value, int | float))

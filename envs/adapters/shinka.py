@@ -31,13 +31,15 @@ def evaluate(source: str, driver: Any, task: Task) -> dict[str, Any]:
     report = driver.run_script(task.verifier, source, f"main{task.suffix}", arguments, wanted)
     metrics, verdict = (report.get(name) or {} for name in wanted)
     feedback = str(metrics.get("text_feedback") or "")
-    if not verdict.get("correct") and not (report.get("error") or report.get("lacks")):
+    if report.keys() & folders.FAULTS:
+        return folders.result(report, None)
+    if not verdict.get("correct"):
         reason = verdict.get("error") or f"The evaluator did not call it correct. {report['output'][-500:]}"
         return {"status": "invalid", "feedback": f"{reason}\n{feedback}".strip()}
     public = metrics.get("public") or {}  # What is private must not reach a prompt.
-    return folders.result(
-        report, metrics.get("combined_score"), public, [feedback, *(f"{k}: {v}" for k, v in public.items())]
-    )
+    if isinstance(score := folders.as_score(metrics, openevolve.SCORE), str):
+        return {"status": "invalid", "feedback": f"{score}\n{feedback}".strip()}
+    return folders.result(report, score, public, [feedback, *(f"{k}: {v}" for k, v in public.items())])
 
 
 def _statement(folder: Path) -> str:

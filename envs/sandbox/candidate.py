@@ -8,30 +8,19 @@ import linecache
 import mmap
 import os
 import pickle
-import random
 import socket
 import sys
 import traceback
 from types import CodeType, ModuleType
 from typing import Any
 
-import numpy as np
-
 from upslope.envs.outcome import Status
+from upslope.envs.sandbox import randomness
 from upslope.envs.sandbox.channel import Channel, TooLarge
 from upslope.envs.sandbox.plain import pack
 
 FILE_NAME = "program.py"
 RESERVE = mmap.mmap(-1, 16 << 20, mmap.MAP_PRIVATE)  # Given up when memory runs out, as saying so takes some.
-
-
-def seed_randomness(seed: int) -> None:
-    """Seed the global generators, and those that would otherwise draw their seed from the system."""
-    random.seed(seed)
-    np.random.seed(seed)
-    entropy, plain = random.Random(seed).getrandbits, random.Random.seed
-    np.random.bit_generator.randbits = entropy  # type: ignore[attr-defined]
-    random.Random.seed = lambda self, a=None, version=2: plain(self, entropy(64) if a is None else a, version)  # type: ignore[method-assign]
 
 
 def deny_imports(packages: list[str]) -> None:
@@ -80,15 +69,15 @@ def _perform(action: str, module: str, *details: Any) -> Any:
         return getattr(sys.modules[module], *details)
     source, seed = details
     if seed is not None:
-        seed_randomness(seed)
+        randomness.seed_globally(seed)
     linecache.cache[f"{module}.py"] = (len(source), None, source.splitlines(keepends=True), f"{module}.py")
     loaded = _instance(module, compile(source, f"{module}.py", "exec", dont_inherit=True))
     return {name: callable(value) for name, value in vars(loaded).items()}
 
 
-def _instance(name: str, code: CodeType) -> ModuleType:
+def _instance(name: str, code: CodeType, seed: int | None = None) -> ModuleType:
     """Run a module's code. A task's driver gets a new copy of the program, with fresh state, from `__again__()`."""
-    module = sys.modules[name] = ModuleType(name)
+    module = sys.modules[name] = ModuleType(name) if seed is None else randomness.module_with_own_generators(name, seed)
     vars(module)["__again__"] = functools.partial(_instance, name, code)
     exec(code, vars(module))
     return module

@@ -29,10 +29,11 @@ WRITE = (
 )  # fmt: skip
 SYSTEM_LIBRARIES = "/lib /lib64 /usr/lib /usr/lib64 /usr/local/lib /etc/ld.so.cache /dev/urandom /dev/zero"
 COMMANDS = "/usr /bin /etc/alternatives /etc/ld.so.conf /etc/localtime"
+NOT_COMMANDS = "/usr/src /usr/etc /usr/local/src /usr/local/etc"  # People keep their projects and settings here.
 GPU_FILES = "/sys /proc/driver /proc/devices /proc/modules /proc/cpuinfo /proc/meminfo /proc/filesystems /proc/sys/vm"
 
 # Calls that touch only the caller, its children, or files that Landlock guards. Left out on purpose: sockets,
-# chmod, chown, utime and xattr (Landlock does not guard them), System V IPC, memfd, fallocate, ptrace, io_uring.
+# System V IPC, memfd, fallocate, ptrace, io_uring.
 HARMLESS = """
     read write readv writev pread64 pwrite64 preadv pwritev preadv2 pwritev2 sendfile lseek close close_range
     dup dup2 dup3 pipe pipe2 stat fstat lstat newfstatat statx statfs fstatfs access faccessat faccessat2
@@ -43,8 +44,14 @@ HARMLESS = """
     alarm setitimer getitimer pause nanosleep clock_nanosleep clock_gettime clock_getres gettimeofday time times
     poll ppoll select pselect6 epoll_create1 epoll_ctl epoll_wait epoll_pwait eventfd2 sendto recvfrom sendmsg recvmsg
     shutdown getsockname getsockopt getpid getppid gettid getuid geteuid getgid getegid getgroups getpgrp getrlimit
-    getrusage sysinfo uname getrandom fork vfork execve wait4 waitid exit exit_group
+    getrusage sysinfo uname getrandom fork vfork execve wait4 waitid exit exit_group copy_file_range
 """
+# These report success and do nothing. Landlock does not guard a file's mode, owner and times, and copying a file sets
+# them. A new session or group would let a child escape the one signal that ends them all.
+IGNORED = """
+    chmod fchmod fchmodat fchmodat2 chown fchown lchown fchownat utime utimes futimesat utimensat setsid setpgid
+"""
+UNSUPPORTED = "listxattr llistxattr flistxattr getxattr lgetxattr fgetxattr setxattr lsetxattr fsetxattr"
 _NEW_NAMESPACES = 0x7E020000
 _SET_OWNER, _SET_OWNER_EX = 8, 15
 _SET_CHILD_SUBREAPER, _SET_PARENT_DEATH_SIGNAL = 36, 1
@@ -71,7 +78,7 @@ class Confinement:
         self.address_space = psutil.Process().memory_info().vms + (
             1 << 62 if policy.grants.gpu else policy.limits.memory_mb << 20
         )
-        self.files = _file_rules([Path(path).resolve() for path in hidden], scratch, policy.grants)
+        self.files = _file_rules([Path(path).resolve() for path in hidden], scratch, policy)
         self.calls = _call_rules(bool(self.files.scoped & Scope.SIGNAL), policy.grants)
         assert self.calls.program  # Compiles it here, not once per candidate.
 
@@ -86,8 +93,8 @@ class Confinement:
         self.calls.load()
 
 
-def _file_rules(hidden: list[Path], scratch: Path, grants: Grants) -> landlockpy.Ruleset:
-    rules = landlockpy.Ruleset(scoped=Scope.SIGNAL | Scope.ABSTRACT_UNIX_SOCKET)
+def _file_rules(hidden: list[Path], scratch: Path, policy: Policy) -> landlockpy.Ruleset:
+    rules, grants = landlockpy.Ruleset(scoped=Scope.SIGNAL | Scope.ABSTRACT_UNIX_SOCKET), policy.grants
     python = [sys.executable, f"{sys.prefix}/pyvenv.cfg", f"{sys.prefix}/lib", f"{sys.base_prefix}/lib"]
     python += [sysconfig.get_path("stdlib"), *site.getsitepackages()]
     python += [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
@@ -96,10 +103,13 @@ def _file_rules(hidden: list[Path], scratch: Path, grants: Grants) -> landlockpy
     for root in roots:
         if root.is_dir():
             rules.allow_path(root, AccessFS.READ_DIR)  # Imports list folders.
-        for path in _without(root, hidden):
+        for path in _without(root, [*hidden, *map(Path, NOT_COMMANDS.split())]):
             with suppress(PermissionError):
                 rules.allow_path(path, READ)
-    for path in map(Path, [*grants.read, *filter(os.path.exists, GPU_FILES.split() if grants.gpu else [])]):
+    for folder in filter(os.path.isdir, policy.listed):
+        rules.allow_path(folder, AccessFS.READ_DIR)
+    present = filter(os.path.exists, [*policy.readable, *(GPU_FILES.split() if grants.gpu else [])])
+    for path in map(Path, [*grants.read, *present]):
         if path.is_dir():
             rules.allow_path(path, AccessFS.READ_DIR)
         for part in _without(path, [secret for secret in hidden if secret != path]):
@@ -155,6 +165,10 @@ def _call_rules(signals_are_scoped: bool, grants: Grants) -> seccompy.Filter:
             allow(name)
         allow("socket", ArgCmp(0, CmpOp.EQ, socket.AF_UNIX), bits(1, 0xF, socket.SOCK_SEQPACKET))
     rules.errno("ioctl", errno.ENOTTY)
-    for name in ("setsid", "setpgid"):  # These report success and do nothing, so one signal reaches every child.
-        rules.errno(name, 0)
+    # `Path.touch` sets a path's times to now, and creates the file only if that fails.
+    rules.errno("utimensat", errno.EPERM, args=[ArgCmp(1, CmpOp.NE, 0), ArgCmp(2, CmpOp.EQ, 0)])
+    for names, answer in ((IGNORED, 0), (UNSUPPORTED, errno.ENOTSUP)):
+        for name in names.split():
+            with suppress(ValueError):
+                rules.errno(name, answer)
     return rules

@@ -36,6 +36,7 @@ class Candidate:
         self.failure: Outcome | None = None
         self.vanished = False
         self.killed = False  # By a signal that may have come from outside.
+        self.opened: list[str] = []  # Where it is traced.
 
     def ask(self, *request: Any, descriptors: Sequence[int] = ()) -> Any:
         if self.failure:
@@ -74,6 +75,7 @@ class Candidate:
 
     def settle(self, ending: Ending) -> None:
         """Complete the record with what the warden saw."""
+        self.opened = list(map(os.fsdecode, ending.opened))
         if ending.breach:
             self.failure = Outcome(ending.breach[0], feedback=ending.breach[1])
         elif self.vanished and (code := ending.exit_code) is not None:
@@ -165,6 +167,14 @@ class Sandboxes:
     """One with scipy loaded, which saves half a second a program, and one without, which is quicker to fork."""
 
     def __init__(self, policy: Policy) -> None:
+        self._open(policy)
+
+    def change(self, **fields: Any) -> None:
+        """Run the next candidates under another policy."""
+        self.close()
+        self._open(msgspec.structs.replace(self.light.policy, **fields))
+
+    def _open(self, policy: Policy) -> None:
         grants, replace = policy.grants, msgspec.structs.replace
         scipy = [] if "scipy" in grants.deny_imports else ["scipy.optimize"]
         self.light = Sandbox(policy)

@@ -16,6 +16,9 @@ class Policy(msgspec.Struct, frozen=True):
     limits: Limits
     grants: Grants
     hidden: list[str]  # Paths that stay unreadable even if they lie among Python's libraries.
+    listed: list[str] = []  # Paths that appear in the working folder, and whose names can be seen.
+    readable: list[str] = []  # Those of their files and folders that can be read.
+    traced: bool = False  # Note which files the candidate opens.
 
     @property
     def variables(self) -> list[str]:
@@ -30,3 +33,4 @@ class Ending(msgspec.Struct, frozen=True):
     breach: tuple[Status, str] | None  # The limit that it was killed for.
     output: str
     disk_full: bool
+    opened: list[bytes]  # Of a traced candidate.

@@ -94,10 +94,14 @@ def _prepare(policy: Policy, scratch: Path) -> Callable[[], None]:
 
 def _run(end: int, seconds: int, parent: Channel, policy: Policy, scratch: Path, confine: Callable[[], None]) -> Ending:
     """Run one candidate until it ends, breaks a limit, or the verifier says stop (or dies)."""
-    for path in map(Path, policy.grants.read):
+    for path in map(Path, [*policy.listed, *policy.grants.read]):
         with suppress(FileExistsError):
             (scratch / path.name).symlink_to(path)
     reader, writer = os.pipe()
+    if policy.traced:
+        from upslope.envs.sandbox.tracing import Tracer
+
+        confine = (tracer := Tracer(confine)).enter
     if (pid := os.fork()) == 0:
         _become_candidate(end, writer, seconds, policy, scratch, confine)
     output, breach, exited = b"", None, None
@@ -105,6 +109,7 @@ def _run(end: int, seconds: int, parent: Channel, policy: Policy, scratch: Path,
         with suppress(OSError):
             os.setpgid(pid, pid)  # The child does this too; whichever comes first, the kill below finds it.
         os.close(end)
+        opened = tracer.follow() if policy.traced else []
         tick = time.monotonic() + TICK_SECONDS
         while breach is None and exited is None:
             ready, _, _ = select.select([parent.socket.fileno(), reader], [], [], max(0.0, tick - time.monotonic()))
@@ -126,7 +131,8 @@ def _run(end: int, seconds: int, parent: Channel, policy: Policy, scratch: Path,
     breach = breach or _check_files(scratch, policy.limits)
     disk_full = shutil.disk_usage(scratch).free < 1 << 20
     _empty(scratch)
-    return Ending(last_code if exited is None else exited, breach, output.decode(errors="replace"), disk_full)
+    code = last_code if exited is None else exited
+    return Ending(code, breach, output.decode(errors="replace"), disk_full, list(map(os.fsencode, set(opened))))
 
 
 def _become_candidate(

@@ -1,5 +1,6 @@
 """Many runs as one table: arms against each other, on each task, over seeds."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -34,6 +35,7 @@ class Manifest(msgspec.Struct):
     reference: str  # The arm that the others are held against.
     k: int
     cells: list[Cell]
+    earlier: list["Manifest"] = []  # Other comparisons that were made in the same folder, the newest first.
 
 
 def read(folder: Path) -> Manifest:
@@ -41,7 +43,17 @@ def read(folder: Path) -> Manifest:
 
 
 def write(folder: Path, manifest: Manifest) -> None:
-    files.write_json(folder / MANIFEST, msgspec.to_builtins(manifest))
+    """An earlier comparison is kept, unless this one holds all of its runs."""
+    with files.one_at_a_time(folder / MANIFEST):
+        runs, before = {cell.run for cell in manifest.cells}, each_in(folder) if (folder / MANIFEST).exists() else []
+        earlier = [each for each in before if not runs.issuperset(cell.run for cell in each.cells)]
+        files.write_json(folder / MANIFEST, msgspec.to_builtins(msgspec.structs.replace(manifest, earlier=earlier)))
+
+
+def each_in(folder: Path) -> list[Manifest]:
+    """The newest first."""
+    newest = read(folder)
+    return [msgspec.structs.replace(newest, earlier=[]), *newest.earlier]
 
 
 def summarise(folder: Path, manifest: Manifest) -> tuple[dict[str, Any], dict[str, dict[str, list[Curve]]]]:
@@ -56,7 +68,9 @@ def summarise(folder: Path, manifest: Manifest) -> tuple[dict[str, Any], dict[st
                     task = run.task(cell.task)
                     tests = {f"test {name}": score for name, score in cell.tests.items()}
                     rows[task.id][cell.arm].append(
-                        measures.measure(run, task, manifest.k) | tests | {"run": str(run.folder)}
+                        measures.measure(run, task, manifest.k)
+                        | tests
+                        | {"run": str(run.folder), "warnings": run.scores(task)["warnings"]}
                     )
                     curves[task.id][cell.arm].append(measures.curve(run, task))
                     directions[task.id] = task.spec.direction
@@ -95,7 +109,7 @@ def _arm(
     rows: Sequence[dict[str, Any]], others: Sequence[dict[str, Any]], direction: str, alike: bool
 ) -> dict[str, Any]:
     figures = {}
-    for name in dict.fromkeys(name for row in rows for name in row if name != "run"):
+    for name in dict.fromkeys(name for row in rows for name in row if name not in ("run", "warnings")):
         each = [row.get(name) for row in rows]
         figure: dict[str, Any] = {"values": each}
         values, against = [v for v in each if v is not None], [row[name] for row in others if row.get(name) is not None]
@@ -106,7 +120,9 @@ def _arm(
             figure["difference"] = noise.estimate(values, against)._asdict()
             figure["verdict"] = noise.verdict(values, against, direction == "max" or name in SHARES)
         figures[name] = figure
-    return {"figures": figures, "runs": [row["run"] for row in rows]}
+    # One of each kind will do, and the numbers in them differ from run to run.
+    warnings = {re.sub(r"[-\d.]+", "", text): text for row in rows for text in row["warnings"]}
+    return {"figures": figures, "runs": [row["run"] for row in rows], "warnings": list(warnings.values())}
 
 
 def _attempts_to_reach(goal: float, curves: Sequence[Curve], direction: str) -> int | None:

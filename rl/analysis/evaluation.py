@@ -79,7 +79,8 @@ def trained_on(adapter: Path) -> list[str] | None:
 
 def _adapters(name: str, along: int) -> list[Path]:
     newest, kept = checkpoints.locate(name), checkpoints.listed(Path(name).expanduser().resolve())
-    return [kept[-(-len(kept) * n // along) - 1] for n in range(1, along + 1)] if kept else [newest]
+    chosen = [kept[-(-len(kept) * n // along) - 1] for n in range(1, along + 1)] if kept else [newest]
+    return list(map(checkpoints.checked, chosen))
 
 
 def _inherited(adapter: Path, given: Settings, movable: bool) -> Settings:

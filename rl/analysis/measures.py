@@ -29,9 +29,14 @@ class Curve(NamedTuple):
 
 
 def curve(run: Run, task: Task) -> Curve:
-    steps, tops = run.db.steps(), run.db.top_fitness_by_step(task.id, confirmed=task.noisy)
-    floor = run.seed(task).fitness or 0.0
-    best = accumulate((tops.get(step.step, floor) for step in steps), max)
+    steps, confirmed = run.db.steps(), run.db.confirmed_fitness_by_step(task.id)
+    # An earlier format did not note which program was reported, but it was the one with the highest score.
+    first = min(confirmed, default=len(steps))
+    tops = run.db.top_fitness_by_step(task.id, confirmed=task.noisy) if first else {}
+    best, level = [], run.seed(task).fitness or 0.0
+    for step in steps:
+        level = confirmed.get(step.step, level) if step.step >= first else max(level, tops.get(step.step, level))
+        best.append(level)
     return Curve(
         list(accumulate(step.replies for step in steps)),
         list(accumulate(step.tokens for step in steps)),

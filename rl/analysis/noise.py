@@ -2,31 +2,32 @@
 
 import math
 from collections.abc import Sequence
+from statistics import fmean, variance
 from typing import Literal, NamedTuple
 
-import numpy as np
-
-RESAMPLES = 10_000
 FEWEST_SEEDS = 4  # With three on each side, the clearest possible result still comes by chance one time in ten.
 Verdict = Literal["better", "worse", "within noise", "too few seeds to tell"]
 
 
 class Estimate(NamedTuple):
     mean: float
-    low: float
-    high: float
+    low: float | None  # One seed says nothing about the spread, so it has no interval.
+    high: float | None
 
 
-def estimate(values: Sequence[float], less: Sequence[float] = (0.0,)) -> Estimate:
-    """The mean, or the difference of two, with its 95% bootstrap interval."""
+def estimate(values: Sequence[float], less: Sequence[float] | None = None) -> Estimate:
+    """The mean with Student's 95% interval, or the difference of two means with Welch's."""
     from scipy import stats
 
-    random, count = np.random.default_rng(0), len(values)
-    means = [random.choice(each, (RESAMPLES, len(each))).mean(1) for each in (values, less)]
-    # Plain percentiles are too narrow for a few seeds. This widens them as Student's t does (Hesterberg, 2015).
-    tail = stats.norm.cdf(math.sqrt(count / (count - 1)) * stats.t.ppf(0.025, count - 1)) if count > 1 else 0.0
-    low, high = np.quantile(means[0] - means[1], [tail, 1 - tail])
-    return Estimate(float(np.mean(values) - np.mean(less)), float(low), float(high))
+    samples, mean = [values, *([less] if less else [])], fmean(values) - fmean(less or [0.0])
+    if min(map(len, samples)) < 2:
+        return Estimate(mean, None, None)
+    parts = [variance(each) / len(each) for each in samples]
+    if not (total := sum(parts)):
+        return Estimate(mean, mean, mean)
+    freedom = 1 / sum((part / total) ** 2 / (len(each) - 1) for part, each in zip(parts, samples, strict=True))
+    half = float(stats.t.ppf(0.975, freedom)) * math.sqrt(total)
+    return Estimate(mean, mean - half, mean + half)
 
 
 def verdict(values: Sequence[float], others: Sequence[float], higher_is_better: bool) -> Verdict:
@@ -37,6 +38,6 @@ def verdict(values: Sequence[float], others: Sequence[float], higher_is_better: 
         return "too few seeds to tell"
     difference = estimate(values, others)
     test = stats.permutation_test((values, others), lambda a, b, axis: a.mean(axis) - b.mean(axis), rng=0)
-    if test.pvalue > 0.05 or difference.low <= 0 <= difference.high:
+    if test.pvalue > 0.05 or (difference.low or 0.0) <= 0 <= (difference.high or 0.0):
         return "within noise"
     return "better" if (difference.mean > 0) == higher_is_better else "worse"

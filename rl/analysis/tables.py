@@ -46,6 +46,7 @@ def findings(tasks: dict[str, Any], reference: str) -> list[str]:
     sentences = []
     for id, task in tasks.items():
         for name, arm in task["arms"].items():
+            sentences += [f"{name}: {warning}" for warning in arm["warnings"]]
             for figure, label in (("at_equal_attempts", "best score"), ("held_out_score", "held-out score")):
                 if verdict := arm["figures"].get(figure, {}).get("verdict"):
                     how = f"is {verdict} than" if verdict in ("better", "worse") else "against"
@@ -57,7 +58,7 @@ def findings(tasks: dict[str, Any], reference: str) -> list[str]:
 
 def legend(reference: str) -> str:
     return (
-        f"Means over seeds, with 95% bootstrap intervals. Against {reference}: "
+        f"Means over seeds, with 95% t intervals. Against {reference}: "
         "+ better, - worse, ~ within noise, ? too few seeds to tell."
     )
 
@@ -72,6 +73,6 @@ def _cell(figure: dict[str, Any]) -> str:
     values = figure.get("values", [])
     if "mean" not in figure:
         return ""
-    interval = f" ({figure['low']:.4g} to {figure['high']:.4g})" if figure["low"] < figure["high"] else ""
+    interval = f" ({figure['low']:.4g} to {figure['high']:.4g})" if figure["low"] != figure["high"] else ""
     missing = f", {len(values) - values.count(None)} of {len(values)} seeds" if None in values else ""
     return f"{figure['mean']:.4g}{interval}{missing}{MARKS.get(figure.get('verdict', ''), '')}"

@@ -12,7 +12,7 @@ FORMS = ("program", "adapter", "merged", "dataset", "frontier-cs")
 
 def export(run: Run, out: Path, forms: Sequence[str], top: int) -> dict[str, Any]:
     """Programs go into `out` itself, and every other form into a folder of its name there."""
-    from upslope.rl.exports import dataset, models, programs
+    from upslope.rl.exports import dataset, folders, models, programs
 
     for form in set(forms) - set(FORMS):
         raise UserError(f"There is no export called '{form}'. {suggest(form, FORMS)}")
@@ -20,8 +20,10 @@ def export(run: Run, out: Path, forms: Sequence[str], top: int) -> dict[str, Any
         models.adapter_of(run)  # Refuse before anything is written.
     if "frontier-cs" in forms and not any("problem" in task.spec.params for task in run.tasks if task.adapter):
         raise UserError(f"{run.folder} has no Frontier-CS problem.")
-    tasks = programs.export(run, out, top) if "program" in forms else {}
-    result = {"out": str(out), "score": next(iter(tasks.values()))["score"] if tasks else None, "tasks": tasks}
+    tasks = {task.id: programs.export(run, task, out, top) for task in run.tasks} if "program" in forms else {}
+    scores = tasks.values() or [run.scores(task) for task in run.tasks]
+    result: dict[str, Any] = {"warnings": [text for each in scores for text in each["warnings"]], "out": str(out)}
+    result |= {"score": next(iter(tasks.values()))["score"] if tasks else None, "tasks": tasks}
     writers = {
         "adapter": models.adapter,
         "merged": models.merged,
@@ -29,7 +31,7 @@ def export(run: Run, out: Path, forms: Sequence[str], top: int) -> dict[str, Any
         "frontier-cs": programs.for_frontier_cs,
     }
     for form in (form for form in writers if form in forms):
-        with programs.replacing(out / form) as folder:
+        with folders.replacing(out / form) as folder:
             writers[form](run, folder)
         result[form] = str(out / form)
     return result

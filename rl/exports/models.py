@@ -22,7 +22,7 @@ of a run with {parents} parents x {samples} replies a step, a learning rate of {
 | Task of that run | Better | Seed | Best in the run |
 |---|---|---|---|
 {rows}
-
+{warnings}
 The scores are those of the whole search, tuning included, and say nothing about the model by itself. `upslope evaluate`
 compares it with its base model. It has been trained on: {trained}. The base model's licence applies.
 
@@ -35,7 +35,7 @@ compares it with its base model. It has been trained on: {trained}. The base mod
 def adapter_of(run: Run) -> Path:
     if not (newest := checkpoints.newest(run.folder)):
         raise UserError(f"{run.folder} has no adapter: only `train` makes one.")
-    return newest
+    return checkpoints.checked(newest)
 
 
 def adapter(run: Run, folder: Path) -> None:
@@ -81,6 +81,7 @@ def _card(run: Run, relation: str, usage: str) -> str:
         rate=config.learning_rate,
         rank=config.lora_rank,
         rows="\n".join(rows),
+        warnings="".join(f"\n{_plain(text)}\n" for task in run.tasks for text in run.scores(task)["warnings"]),
         trained=", ".join(map(_plain, trained_on(checkpoint) or ["tasks that are no longer on record"])),
         usage=usage,
     )
@@ -88,4 +89,4 @@ def _card(run: Run, relation: str, usage: str) -> str:
 
 def _plain(name: str) -> str:
     """As text in Markdown."""
-    return "".join(letter if letter.isalnum() or letter in " -.," else f"&#{ord(letter)};" for letter in name)
+    return "".join(letter if letter.isalnum() or letter in " -.,:'" else f"&#{ord(letter)};" for letter in name)

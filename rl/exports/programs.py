@@ -3,134 +3,171 @@
 import json
 import os
 import shlex
-import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from statistics import mean, stdev
+from typing import Any, NamedTuple
 
 import msgspec
 
+from upslope.buffers.fingerprint import may_vary
 from upslope.buffers.records import Attempt, Details, Key
-from upslope.envs import files
+from upslope.envs import sandbox
 from upslope.envs.errors import UserError
 from upslope.envs.judge import Judge
 from upslope.envs.outcome import Outcome
-from upslope.envs.sandbox.protocol import RANDOM_SEED
-from upslope.envs.task import Task, find_file
-from upslope.rl import continuing
+from upslope.envs.task import Task, find_file, load_task
+from upslope.rl import confirming, continuing, rechecking
+from upslope.rl.exports.folders import MARK, SOLUTION, replacing, write_result
+from upslope.rl.exports.standalone import runnable
 from upslope.rl.run import CONFIG, Run
 
-RESULT, SOLUTION, MARK = "result.json", "solution.json", ".upslope-export"
+DOES_NOT_REPEAT = "Run again, this program may not get its score of {score!r}."
 
 
-def export(run: Run, out: Path, top: int) -> dict[str, dict[str, Any]]:
-    """Like `write_best`, with every file scored again, and for a folder that may hold the user's own files."""
-    tasks = {task.id: continuing.as_it_is_now(run, task) for task in run.tasks}
-    for task in run.tasks:
-        folder, extras = folder_for(run, task, out), now.spec.exports if (now := tasks[task.id]) else []
-        earlier = _exported_into(folder)
-        for name in (f"program{task.suffix}", RESULT, SOLUTION, *extras):
-            if (folder / name).exists() and name not in earlier:
-                raise UserError(f"{folder / name} exists and is not from an earlier export. Choose another --out.")
-    return {task.id: _export_task(run, task, tasks[task.id], folder_for(run, task, out), top) for task in run.tasks}
+class Checked(NamedTuple):
+    """A program with the score and the details to report, and what checking it has shown."""
+
+    attempt: Attempt
+    details: Details
+    assessed: Mapping[str, Outcome] = {}
+    facts: Mapping[str, Any] = {}
+    warnings: tuple[str, ...] = ()
 
 
-def _exported_into(folder: Path) -> list[str]:
-    with suppress(UserError):
-        if isinstance(result := files.read(folder / RESULT, json.loads), dict) and "lineage" in result:
-            return [RESULT, SOLUTION, *result.get("files", ["program.py"])]
-    return []
-
-
-def _export_task(run: Run, task: Task, now: Task | None, folder: Path, top: int) -> dict[str, Any]:
-    best = run.best(task)
-    with _judge(run, now if best.source else None) as judge:
-        result = _write_checked(run, task, best, folder, judge)
+def export(run: Run, task: Task, out: Path, top: int) -> dict[str, Any]:
+    """Like `write_best`, with every program run again."""
+    best, folder = run.best(task), folder_for(run, task, out)
+    with _judge(run, task) as judge:
+        result = _write(run, task, _check(run, task, best, judge), folder)
         if top > 1 or (folder / "runners-up" / MARK).exists():
-            others = [
-                id for id in run.db.distinct(task.id, top + 1) if run.db.behaviour(id) != run.db.behaviour(best.id)
-            ]
+            behind = run.db.distinct(task.id, top + 1, at_most=best.fitness or 0.0)
+            others = [id for id in behind if run.db.behaviour(id) != run.db.behaviour(best.id)]
             with replacing(folder / "runners-up") as runners_up:
                 for rank, id in enumerate(others[: top - 1], 2):
-                    _write_checked(run, task, run.db.attempt(id), runners_up / str(rank), judge)
+                    _write(run, task, _check(run, task, run.db.attempt(id), judge), runners_up / str(rank))
     return result
 
 
-def _judge(run: Run, task: Task | None) -> AbstractContextManager[Judge | None]:
-    return Judge(task, run.config.sandbox, workers=1, hide=[run.folder]) if task else nullcontext()
+def write_best(run: Run, task: Task, out: Path) -> None:
+    best = run.best(task)
+    _write(run, task, Checked(best, run.db.details(best.id)), folder_for(run, task, out), insist=True)
 
 
-def _write_checked(run: Run, task: Task, attempt: Attempt, folder: Path, judge: Judge | None) -> dict[str, Any]:
-    if not judge:
-        return _write(run, task, attempt, folder, run.db.details(attempt.id), {}, {"rescored": None})
-    source = runnable(task, attempt.source or "")
-    if (fresh := judge.score(source)).score is None:
-        raise UserError(
-            f"A program of {task.id} that scored {attempt.score!r} now gets `{fresh.status}`. {fresh.feedback}"
-        )
-    # A run that is going on, or was stopped, may not have measured its best on every split yet.
-    assessed: dict[str, Outcome] = {
-        split: judge.score(source, split) for split in run.splits(task) if split not in run.db.assessments(attempt.id)
-    }
-    for name in judge.task.spec.exports:
-        files.write(folder / name, find_file(name, list(map(Path, judge.task.folders))).read_bytes())
-    # A noisy task's stored score is the mean of many runs. Otherwise the file's own score is the one to report.
-    scores: dict[str, Any] = {"rescored": fresh.score, "run_score": attempt.score}
-    scores |= {"files": [f"program{task.suffix}", *judge.task.spec.exports]} | (
-        {} if task.noisy else {"score": fresh.score}
-    )
-    return _write(run, task, attempt, folder, Details(fresh.metrics, fresh.solution, fresh.instances), assessed, scores)
+def for_frontier_cs(run: Run, folder: Path) -> None:
+    """`TRACK/solutions/PROBLEM/upslope.EXT`, which is how its own batch evaluation finds them."""
+    for task in run.tasks:
+        if task.adapter in ("algorithmic", "research") and (best := run.best(task)).source:
+            place = folder / task.adapter / "solutions" / task.spec.params["problem"]
+            with _judge(run, task) as judge:
+                _write(run, task, _check(run, task, best, judge), results := folder / "results" / task.id)
+            place.mkdir(parents=True)
+            (results / f"program{task.suffix}").rename(place / f"upslope{task.suffix}")
 
 
 def folder_for(run: Run, task: Task, out: Path) -> Path:
     return out / task.id if len(run.tasks) > 1 else out
 
 
-def write_best(run: Run, task: Task, out: Path) -> None:
-    best = run.best(task)
-    _write(run, task, best, folder_for(run, task, out), run.db.details(best.id), {}, {})
+@contextmanager
+def _judge(run: Run, task: Task) -> Iterator[Judge | None]:
+    if not (now := continuing.as_it_is_now(run, task)):
+        yield None
+        return
+    with Judge(now, run.config.sandbox, workers=1, hide=[run.folder]) as judge:
+        yield judge
 
 
-def _write(
-    run: Run,
-    task: Task,
-    attempt: Attempt,
-    folder: Path,
-    details: Details,
-    assessed: Mapping[str, Outcome],
-    more: dict[str, Any],
-) -> dict[str, Any]:
+def _check(run: Run, task: Task, attempt: Attempt, judge: Judge | None) -> Checked:
+    """The run's verified score and solution stand. What the program gets now is reported beside them."""
+    stored = Checked(attempt, run.db.details(attempt.id), facts={"rescored": None, "run_score": attempt.score})
+    if not judge or not attempt.source:
+        return stored
+    fresh, solution = judge.score(runnable(task, attempt.source)), stored.details.solution
+    if fresh.score is None and solution is None:
+        raise UserError(
+            f"A program of {task.id} that scored {attempt.score!r} now gets `{fresh.status}`. {fresh.feedback}"
+        )
+    repeats = rechecking.agree(fresh.score, attempt.score)
+    if not repeats and (moved := rechecking.moved_score(run, judge)):
+        return stored._replace(warnings=(f"The verifier has changed since the run: {moved}.",))
+
+    # A run that is going on, or was stopped, may not have measured its best on every split yet.
+    missing = [split for split in run.splits(task) if split not in run.db.assessments(attempt.id)]
+    assessed: dict[str, Outcome] = {split: confirming.assess(judge, attempt, split) for split in missing}
+    checked = stored._replace(assessed=assessed, facts={**stored.facts, "rescored": fresh.score})
+    if solution is None and (repeats or fresh.solution is not None) and not attempt.confirmed:
+        # Only the best few solutions are stored. This one has just been verified, and has the score that it got now.
+        checked = checked._replace(details=Details(fresh.metrics, fresh.solution, fresh.instances))
+        checked = checked._replace(attempt=msgspec.structs.replace(attempt, score=fresh.score))
+    elif solution is None and not attempt.confirmed:
+        checked = _as_noisy(checked, judge)
+    if checked.details.solution is not None and (verified := judge.reverify(checked.details.solution)):
+        checked = checked._replace(facts={**checked.facts, "solution_score": verified.score})
+    if repeats or checked.attempt.confirmed:
+        return checked
+    now = f"`{fresh.status}`" if fresh.score is None else repr(fresh.score)
+    news = f"A program of {task.id} does not repeat its score: it got {attempt.score!r} in the run, and gets {now} now."
+    return checked._replace(warnings=(f"{news} {SOLUTION} holds the solution that was verified.",))
+
+
+def _as_noisy(checked: Checked, judge: Judge) -> Checked:
+    """For a program that the run took for exact, or never ran again."""
+    attempt, runs = checked.attempt, confirming.MEASURING_RUNS
+    outcomes = [judge.score(attempt.source or "", seeds=[n] if judge.task.noisy else None) for n in range(runs)]
+    for outcome in (each for each in outcomes if each.score is None):
+        raise UserError(f"A program of {attempt.task} gets `{outcome.status}` on some runs. {outcome.feedback}")
+    scores = [outcome.score or 0.0 for outcome in outcomes]
+    attempt = msgspec.structs.replace(attempt, score=mean(scores), confirmed=runs)
+    return checked._replace(attempt=attempt, facts={**checked.facts, "best_spread": stdev(scores)})
+
+
+def _write(run: Run, task: Task, checked: Checked, folder: Path, insist: bool = False) -> dict[str, Any]:
+    attempt, details = checked.attempt, checked.details
+    scores = run.scores(task, checked.assessed, attempt)
+    repeats = not (attempt.confirmed or checked.warnings or may_vary(attempt.source or ""))
     result = {
+        "warnings": [*checked.warnings, *scores.pop("warnings")],
         "task": task.id,
         "task_version": task.spec.version,
         "params": task.spec.params,
         "direction": task.spec.direction,
         "score": attempt.score,
-        **run.scores(task, assessed, attempt),
-        "score_protected": task.is_protected,
+        "repeats_its_score": repeats,
+        **scores,
+        **checked.facts,
         "step": Key.of(attempt.id).step,
+        "run_steps": max(run.db.last_step(), 0),
         "lineage": run.db.lineage(attempt.id),
         "model": run.config.model,
         "seed": run.config.seed,
         "sandbox": run.db.fact("sandbox", str),
-        "files": [f"program{task.suffix}"],
         "reproduce": _reproduction(run, task),
         "metrics": details.metrics,
-    } | more
+    }
     result |= {"instances": details.instances} if details.instances is not None else {}
-    for split, outcome in (run.db.assessments(attempt.id) | dict(assessed)).items():
+    for split, outcome in (run.db.assessments(attempt.id) | dict(checked.assessed)).items():
         result[split.replace("-", "_")] = {
             name: getattr(outcome, name) for name in ("feedback", "metrics", "instances")
         }
-    files.write_json(folder / RESULT, result)
-    files.write(folder / f"program{task.suffix}", runnable(task, attempt.source or ""))
-    if details.solution is None:
-        (folder / SOLUTION).unlink(missing_ok=True)
-    else:
-        files.write_json(folder / SOLUTION, {"task": task.id, "solution": details.solution})
+    warning = "" if repeats else DOES_NOT_REPEAT.format(score=attempt.score)
+    contents = {f"program{task.suffix}": runnable(task, attempt.source or "", warning).encode()} | _helpers(task)
+    if details.solution is not None:
+        contents[SOLUTION] = (json.dumps({"task": task.id, "solution": details.solution}, indent=2) + "\n").encode()
+    write_result(folder, result, contents, insist)
     return result
+
+
+def _helpers(task: Task) -> dict[str, bytes]:
+    """The files that go with a program, as they are now. There are none if the task has gone."""
+    with suppress(UserError):
+        if not task.adapter:
+            now = load_task(task.name)
+            folders = [*map(Path, now.folders), Path(sandbox.__file__).parent]
+            return {name: find_file(name, folders).read_bytes() for name in now.spec.exports}
+    return {}
 
 
 def _reproduction(run: Run, task: Task) -> dict[str, str]:
@@ -153,41 +190,3 @@ def _reproduction(run: Run, task: Task) -> dict[str, str]:
             ["upslope", run.command, "--config", os.path.abspath(run.folder / CONFIG), *limit, "--out", "again"]
         ),
     }
-
-
-def runnable(task: Task, source: str) -> str:
-    """The program, made to print its answer when it is run alone."""
-    if not task.spec.main or "__main__" in source:
-        return source
-    seeding = ["import random", "import numpy", f"random.seed({RANDOM_SEED})", f"numpy.random.seed({RANDOM_SEED})"]
-    lines = [*(seeding if "random" in source else []), f"print({task.fill(task.spec.main)})"]
-    return source.rstrip("\n") + '\n\n\nif __name__ == "__main__":\n' + "".join(f"    {line}\n" for line in lines)
-
-
-def for_frontier_cs(run: Run, folder: Path) -> None:
-    """`TRACK/solutions/PROBLEM/upslope.EXT`, which is how its own batch evaluation finds them."""
-    for task in run.tasks:
-        if task.adapter in ("algorithmic", "research") and (best := run.best(task)).source:
-            place = folder / task.adapter / "solutions" / task.spec.params["problem"]
-            with _judge(run, continuing.as_it_is_now(run, task)) as judge:
-                _write_checked(run, task, best, results := folder / "results" / task.id, judge)
-            place.mkdir(parents=True)
-            (results / f"program{task.suffix}").rename(place / f"upslope{task.suffix}")
-
-
-@contextmanager
-def replacing(folder: Path) -> Iterator[Path]:
-    """A folder to fill, which takes the place of an earlier export only once it is whole."""
-    if folder.exists() and not (folder / MARK).exists():
-        raise UserError(f"{folder} exists and is not from an earlier export. Choose another --out.")
-    with files.beside(folder) as partial:
-        yield partial
-        files.write_json(
-            partial / MARK, [str(path.relative_to(partial)) for path in partial.rglob("*") if path.is_file()]
-        )
-        if folder.exists():  # Whatever the user has added there stays.
-            for stale in set(folder.rglob("*")) & {folder / name for name in files.read(folder / MARK, json.loads)}:
-                stale.unlink()
-            shutil.copytree(partial, folder, dirs_exist_ok=True, copy_function=os.replace)
-        else:
-            partial.rename(folder)

@@ -36,10 +36,7 @@ ENVIRONMENT |= {
 
 class Colocated(Vllm):
     def __init__(self, config: Config, ends: set[int], adapter: Adapter | None, gpu_share: float, log: Path) -> None:
-        if not (python := python_with_vllm()):
-            raise UserError(
-                "vLLM is not installed: `pip install '.[vllm]'` in the checkout, or use --generator transformers."
-            )
+        python = required_python()
         self.private = Path(tempfile.mkdtemp(prefix="upslope-"))
         client = Client("http://vllm/v1", seconds=None, socket=str(self.private / "socket"))
         super().__init__(client, config, ends, adapter, self.private / "adapters")
@@ -80,6 +77,14 @@ class Colocated(Vllm):
             raise MachineError(
                 f"vLLM ended{cause}; its log is {self.log}, and `--generator transformers` does without it"
             )
+
+
+def required_python() -> str:
+    if not (python := python_with_vllm()):
+        raise UserError(
+            "vLLM is not installed: `pip install '.[vllm]'` in the checkout, or use --generator transformers."
+        )
+    return python
 
 
 def python_with_vllm() -> str | None:

@@ -121,7 +121,7 @@ class Ideation:
                 attempt.status = Status.MALFORMED
                 attempt.feedback = f"No {name.partition('/')[0]} in {TRIES} tries: {last.error}"
             else:
-                attempt.source, attempt.fingerprint = last.value, fingerprint(last.value)
+                attempt.source, attempt.fingerprint = last.value, fingerprint(last.value, task.suffix)
             attempts.append(attempt)
         self.db.note({f"stimuli/{key.id}": each for key, each in stimuli.items()})
         self.db.add(attempts, prompts)

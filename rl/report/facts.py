@@ -13,7 +13,7 @@ from upslope.envs import blocks
 from upslope.envs.errors import MachineError, UserError
 from upslope.envs.judge import Judge
 from upslope.envs.outcome import Outcome, Status
-from upslope.envs.task import Task
+from upslope.envs.task import Task, load_task
 from upslope.rl import continuing, warm
 from upslope.rl.edits import move
 from upslope.rl.queries import Queries, Record
@@ -91,9 +91,10 @@ def ancestry(run: Run, task: Task) -> list[Change]:
 
 def programs(run: Run, task: Task) -> list[tuple[Attempt, str]]:
     """The best, one for each score, with the first line that its parent lacks. Trials take a fifth of the places."""
-    query = """SELECT id FROM attempts INDEXED BY by_fitness WHERE task = ? AND fitness IS NOT NULL
+    query = """SELECT id FROM attempts INDEXED BY by_fitness WHERE task = ? AND fitness <= ?
                AND (origin = 'tuned') = ? GROUP BY fitness ORDER BY fitness DESC LIMIT ?"""
-    kinds = [(task.id, True, PROGRAMS // 5), (task.id, False, 4 * PROGRAMS // 5)]
+    best = run.best(task).fitness  # A higher score is one that reruns have not borne out.
+    kinds = [(task.id, best, True, PROGRAMS // 5), (task.id, best, False, 4 * PROGRAMS // 5)]
     found = [run.db.attempt(id) for kind in kinds for (id,) in run.db.sql.execute(query, kind).fetchall()]
     return [(each, _news(run, each)) for each in sorted(found, key=lambda each: -(each.fitness or 0.0))]
 
@@ -109,7 +110,11 @@ def errors(run: Run) -> list[tuple[int, str, str]]:
 def picture(run: Run, task: Task) -> tuple[bytes | None, str]:
     """The picture, or why there is none."""
     best = run.best(task)
-    if not (now := continuing.as_it_is_now(run, task)):
+    # A picture of results by instance needs nothing that a new version of a built-in task has changed.
+    now = continuing.as_it_is_now(run, task)
+    if not now and task.is_built_in and run.db.details(best.id).solution is None:
+        now = load_task(task.id)
+    if not now:
         return None, "There is no picture, because the task has changed or gone."
     details = run.db.details(best.id)
     if details.solution is None and not details.instances:

@@ -28,7 +28,7 @@ def write(folder: Path, out: Path | None) -> Path:
     if out.is_dir() or (out.exists() and out.suffix.lower() not in (".html", ".htm")):
         raise UserError(f"{out} exists and is not a page. Give --out a name that ends in .html.")
     if (folder / comparison.MANIFEST).exists():
-        name, content = "comparison.html", _comparison(folder)
+        name, content = "comparison.html", _comparisons(folder)
     else:
         with Run.open(folder) as run:
             name, content = "run.html", _run(run)
@@ -88,8 +88,12 @@ def _trend(learning: facts.Learning) -> list[float]:
     ]
 
 
-def _comparison(folder: Path) -> dict[str, Any]:
-    manifest = comparison.read(folder)
+def _comparisons(folder: Path) -> dict[str, Any]:
+    comparisons = [_comparison(folder, manifest) for manifest in comparison.each_in(folder)]
+    return {"title": comparisons[0]["title"], "comparisons": comparisons}
+
+
+def _comparison(folder: Path, manifest: comparison.Manifest) -> dict[str, Any]:
     results, curves = comparison.summarise(folder, manifest)
     sections: list[dict[str, Any]] = [
         {"id": id, "rows": tables.rows(id, result, manifest.k, manifest.reference), "charts": [], "found": None}

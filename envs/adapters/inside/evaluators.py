@@ -76,12 +76,12 @@ def run_script(path: str, source: str, name: str, arguments: list[str], wanted: 
 
 
 def mirror(script: str, depth: int) -> str:
-    """A script's folder again, in which it can write: scripts are copied, and all else around it is linked."""
+    """A script's folder again, in which it can write: the script is copied, and all else around it is linked."""
     real, copy = Path(script).parents[depth], Path(".mirror").absolute()
     for name in Path(script).parts[-depth - 1 :]:
         copy.mkdir()
         for entry in real.iterdir():
-            if entry.suffix == ".py":
+            if entry == Path(script):
                 shutil.copyfile(entry, copy / entry.name)
             elif entry.name != name:
                 (copy / entry.name).symlink_to(entry)
@@ -94,7 +94,8 @@ def _settle(evaluator: str, source: str, name: str) -> None:
     here = os.getcwd()
     (program := Path(here, "candidate", name)).parent.mkdir()
     program.write_text(source, errors="replace")
-    state.update(program=str(program), words={program.stem, *re.findall(r"\w+", source)})
+    words = {program.stem, *re.findall(r"\w+", source)}
+    state.update(program=str(program), text=Path(evaluator).read_text(errors="replace"), words=words)
     sys.path[:0] = [os.path.dirname(evaluator), str(INSIDE)]
     os.environ["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)])
     os.environ.update(HOME=here, TMPDIR=here, PYTHONPATH=str(INSIDE), PYTHONDONTWRITEBYTECODE="1", MPLBACKEND="agg")
@@ -117,8 +118,20 @@ def _failure(error: BaseException) -> dict[str, Any]:
         and (error.name or "").partition(".")[0] not in state["words"]
     ):
         return {"lacks": error.name}
+    # So is a closed file, unless only the evaluator names it.
+    if isinstance(error, PermissionError) and not own and isinstance(error.filename, str):
+        path = Path(error.filename).resolve()
+        if path.name in state["text"] and path.stem not in state["words"] and path.is_file() and not _can_read(path):
+            return {"closed": str(path)}
     lines = [*traceback.format_list(own[-3:]), *traceback.format_exception_only(error)]
     return _plain({"error": "".join(lines).strip()[-2000:]})
+
+
+def _can_read(path: Path) -> bool:
+    """`os.access` knows nothing of the sandbox."""
+    with suppress(PermissionError), path.open("rb"):
+        return True
+    return False
 
 
 def _plain(report: dict[str, Any]) -> dict[str, Any]:

@@ -1,8 +1,9 @@
 """Online bin packing with MetaMuse's interface. The true bins are here, and the policy only names one."""
 
+import math
 import random
 import statistics
-import sys
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +13,15 @@ from fits import RULES
 from item_files import Instance
 
 USUAL_PAIRS = 20_000_000  # Of an item and a bin: a policy that looks at every bin does work in proportion.
+MAX_ITEMS = 2_000_000  # Generated ones, over all instances.
+LAGS, DEVIATIONS = 24, 4.5  # A random order is taken for a pattern about once in 5,000 times.
 
 
-def make_instances(seed: int, params: dict[str, Any]) -> list[Instance]:
+def make_instances(_: int, params: dict[str, Any]) -> list[Instance]:
+    if params["instances"] * params["items"] > MAX_ITEMS:
+        raise ValueError(f"The parameters `instances` times `items` must be at most {MAX_ITEMS:,}.")
     kinds = ["weibull", "gaussian"] if params["distribution"] == "both" else [params["distribution"]]
+    seed = random.getrandbits(128)  # No program can work this out, and so none can know the items to come.
     return [generate(kinds[n % len(kinds)], seed, n, params["items"]) for n in range(params["instances"])]
 
 
@@ -26,12 +32,28 @@ def generate(kind: str, seed: int, index: int, count: int) -> Instance:
 
 
 def load_instances(paths: list[Path], params: dict[str, Any]) -> list[Instance]:
-    instances = [instance for path in paths for instance in item_files.read(path)]
-    for instance in instances if params["shuffle"] else []:
-        random.Random(0).shuffle(instance.items)
-    if warning := sorted_warning(instances):
-        print(warning, file=sys.stderr)
+    """Published files are often sorted, which would tell an online policy what is to come."""
+    instances, seed = [instance for path in paths for instance in item_files.read(path)], random.getrandbits(128)
+    shuffle = str(params["shuffle"]).lower()
+    for instance in instances:
+        if shuffle == "true" or (shuffle != "false" and has_pattern(instance.items)):
+            instance.items.sort()
+            random.Random(f"{seed}/{instance.items}").shuffle(instance.items)
     return instances
+
+
+def has_pattern(items: list[int]) -> bool:
+    """Whether an order can be told from a random one: by a trend, by neighbours that are related, or by a long run."""
+    _, places, counts = np.unique(items, return_inverse=True, return_counts=True)
+    if len(counts) < 2:
+        return False
+    ranks, n = (counts.cumsum() - counts / 2)[places], len(items)
+    ranks, time = (ranks - ranks.mean()) / ranks.std(), np.linspace(-1, 1, n) * math.sqrt(3)
+    sums = [ranks @ time, *(ranks[lag:] @ ranks[:-lag] for lag in range(1, min(LAGS, n - 1) + 1))]
+    steps = np.sign(np.diff(items))
+    run = 1 + max(len(list(same)) for _, same in groupby(steps[steps != 0].tolist()))
+    is_sorted = run > 3 and run > np.count_nonzero(steps)
+    return is_sorted or max(map(abs, sums)) > DEVIATIONS * math.sqrt(n) or math.lgamma(run + 1) > math.log(1e5 * n)
 
 
 def workload(instances: list[Instance]) -> float:
@@ -61,18 +83,6 @@ def lower_bound(instance: Instance) -> int:
     return -(-sum(instance.items) // instance.capacity)
 
 
-def is_sorted(instance: Instance) -> bool:
-    ordered = sorted(instance.items)
-    return len(set(ordered)) > 5 and instance.items in (ordered, ordered[::-1])
-
-
-def sorted_warning(instances: list[Instance]) -> str:
-    names = [instance.name for instance in instances if is_sorted(instance)]
-    which = ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
-    advice = "which tells an online policy what is to come. `--param shuffle=true` shuffles them."
-    return f"The items of {which} are sorted by size, {advice}" if names else ""
-
-
 def summary(instances: list[Instance], used: list[int]) -> dict[str, Any]:
     for instance in instances:
         instance.baselines = instance.baselines or {
@@ -92,6 +102,4 @@ def summary(instances: list[Instance], used: list[int]) -> dict[str, Any]:
     metrics = {"excess_percent": 100 * (sum(used) / sum(bounds) - 1), "baselines": baselines}
     each = ", ".join(f"{result['bins']} ({result['lower_bound']})" for result in results[:30])
     feedback = f"Bins used on each instance (and its lower bound): {each}."
-    if count := sum(map(is_sorted, instances)):
-        feedback += f" The items are sorted by size in {count} of them."
     return {"score": excess(used), "metrics": metrics, "feedback": feedback, "instances": results}

@@ -3,10 +3,16 @@
 The policy could tamper with any of this, to no gain. Only its victims leave, and the verifier keeps the true cache.
 """
 
+import gc
 import sys
+from collections.abc import Callable
 from time import perf_counter
-from types import MappingProxyType
+from types import BuiltinFunctionType, FunctionType, MappingProxyType, ModuleType
 from typing import Any
+
+# A policy may keep this much: in all, and more for each cached object.
+STATE_BYTES, BYTES_PER_OBJECT = 2 << 20, 4 << 10
+REQUESTS_BETWEEN_CHECKS = 10_000
 
 
 class Object:
@@ -29,14 +35,37 @@ class Snapshot:
 
 
 class Replay:
-    def __init__(self, capacity: int) -> None:
-        self.policy = sys.modules["program"].__again__()
+    """One cache under one copy of the policy. An exported cache is one too, so it behaves as it was scored."""
+
+    def __init__(self, capacity: int, load: Callable[[], Any]) -> None:
+        self.load, self.policy = load, load()
         self.cache: dict[str, Object] = {}
         self.snapshot = Snapshot(self.cache, capacity)
+        self.next_check, self.first_bytes = REQUESTS_BETWEEN_CHECKS, 0
+
+    def limit_memory(self) -> None:
+        """A policy that never forgets would grow without end. It is replaced by a new copy that is shown the cache."""
+        self.next_check += max(REQUESTS_BETWEEN_CHECKS, 20 * len(self.cache))
+        size = _bytes_held(self.policy)
+        self.first_bytes = self.first_bytes or size  # A large table that does not grow is no leak.
+        if size > max(2 * self.first_bytes, STATE_BYTES + BYTES_PER_OBJECT * len(self.cache)):
+            objects, self.policy, self.snapshot.size = list(self.cache.values()), self.load(), 0
+            self.cache.clear()
+            for cached in objects:
+                self.add(cached)
+            gc.collect()  # A module and its functions hold each other.
+
+    def add(self, new: Object) -> None:
+        self.cache[new.key] = new
+        self.snapshot.size += new.size
+        self.policy.update_after_insert(self.snapshot, new)
 
     def serve(self, keys: list[int], sizes: list[int] | None) -> list[int]:
         policy, cache, snapshot, victims = self.policy, self.cache, self.snapshot, []
         for position, key in enumerate(map(str, keys)):
+            if snapshot.access_count >= self.next_check:
+                self.limit_memory()
+                policy = self.policy
             snapshot.access_count += 1
             if key in cache:
                 snapshot.hit_count += 1
@@ -53,10 +82,22 @@ class Replay:
                 snapshot.size -= evicted.size
                 policy.update_after_evict(snapshot, new, evicted)
                 victims.append(int(victim))
-            cache[key] = new
-            snapshot.size += new.size
-            policy.update_after_insert(snapshot, new)
+            self.add(new)
         return victims
+
+
+def _bytes_held(policy: ModuleType) -> int:
+    """The size of all that the policy's variables lead to, short of libraries."""
+    own = vars(policy)
+    seen, size, layer = {id(own), id(own["__builtins__"])}, 0, [own[name] for name in own if name[:2] != "__"]
+    while layer:
+        new = {id(item): item for item in layer if id(item) not in seen}
+        seen.update(new)
+        layer = [item for item in new.values() if not isinstance(item, ModuleType | BuiltinFunctionType)]
+        layer = [it for it in layer if not isinstance(it, type | FunctionType) or it.__module__ == policy.__name__]
+        size += sum(map(sys.getsizeof, layer))
+        layer = gc.get_referents(*layer)
+    return size
 
 
 replays: list[Replay] = []
@@ -64,7 +105,8 @@ seconds = 0.0
 
 
 def start(capacities: list[int]) -> None:
-    replays[:] = map(Replay, capacities)
+    # Each copy has random numbers of its own, as each exported cache does.
+    replays[:] = [Replay(capacity, lambda: sys.modules["program"].__again__(seed=0)) for capacity in capacities]
 
 
 def serve(batches: list[tuple[int, list[int], Any]]) -> list[list[int]]:

@@ -1,6 +1,7 @@
 """Cache policies with MetaMuse's interface. The true cache is here, and the policy only names victims."""
 
 import pickle
+import random
 import statistics
 import subprocess
 import sys
@@ -17,10 +18,14 @@ from traces import Trace
 
 USUAL_REQUESTS = 50_000
 LONGEST_BATCH = 10_000
+MAX_REQUESTS = 20_000_000  # Generated ones, over all traces.
 Batch = tuple[int, list[int], list[int] | None]  # A trace's number, and its next requests: keys, and sizes.
 
 
-def make_instances(seed: int, params: dict[str, Any]) -> list[Trace]:
+def make_instances(_: int, params: dict[str, Any]) -> list[Trace]:
+    if params["traces"] * params["requests"] > MAX_REQUESTS:
+        raise ValueError(f"The parameters `traces` times `requests` must be at most {MAX_REQUESTS:,}.")
+    seed = random.getrandbits(128)  # No program can work this out, and so none can know the requests to come.
     return [
         traces.generate(seed, n, params["requests"], params["capacity"], params["sizes"])
         for n in range(params["traces"])

@@ -1,4 +1,4 @@
-from heapq import heappop, heappush
+from heapq import heapify, heappop, heappush
 
 heap, entries = [], {}
 
@@ -15,6 +15,9 @@ def update_after_hit(cache_snapshot, obj):
     inserted, last, hits = entries.get(obj.key, (now, now, -1))
     entries[obj.key] = inserted, now, hits + 1
     heappush(heap, (float(priority(now, inserted, now - last, hits + 1, cache_snapshot.capacity)), now, obj.key))
+    if len(heap) > 2 * len(entries) + 100:  # Drop what hits have outdated.
+        heap[:] = [item for item in heap if item[2] in entries and entries[item[2]][1] == item[1]]
+        heapify(heap)
 
 
 update_after_insert = update_after_hit

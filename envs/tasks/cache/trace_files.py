@@ -119,9 +119,11 @@ def _layout(rows: list[list[str]], params: dict[str, Any]) -> Layout:
     skip = _first_data_row(rows, width, {_plain(params["key_column"]), _plain(params["size_column"])})
     if skip == len(rows):
         raise Fault("it holds no request")
-    header = [_plain(cell) for cell in rows[skip - 1]] if skip and len(rows[skip - 1]) == width else []
     columns = [[row[n].strip() for row in rows[skip:] if len(row) == width] for n in range(width)]
     used = [n for n in range(width) if any(columns[n])]
+    # Empty columns at the end may be written in the header alone, or in the rows alone.
+    above = rows[skip - 1] if skip and len(rows[skip - 1]) > max(used, default=0) else []
+    header = [_plain(cell) for cell in (above + [""] * width)[:width]] if above else []
     if width == 1 or params["key_column"]:
         key = 0 if params["key_column"].lower() in ("", "line") else _column(params["key_column"], header, width)
     else:

@@ -12,11 +12,14 @@ from opt_einsum.paths import PathOptimizer
 
 PROGRAM = Path(__file__).with_name("program.py")
 NETWORKS = runpy.run_path(str(Path(__file__).with_name("networks.py")))
+RANDOMNESS = runpy.run_path(str(Path(__file__).with_name("randomness.py")))
 
 
 class Evolved(PathOptimizer):
     def __init__(self, program: str | Path = PROGRAM) -> None:
-        self.find_edge_path = runpy.run_path(str(program))["find_edge_path"]
+        module = RANDOMNESS["module_with_own_generators"]("_evolved_order", 0)  # As when it was scored.
+        exec(compile(Path(program).read_bytes(), program, "exec"), vars(module))
+        self.find_edge_path = module.find_edge_path
 
     def __call__(self, inputs: Any, output: Any, size_dict: Any, memory_limit: Any = None) -> list[tuple[int, ...]]:
         """Pairs of positions in the shrinking list of tensors. There is no memory limit."""

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 Cell = tuple[int, int]
 MAX_PIECES, MAX_CELLS, MAX_LENGTH = 10_000, 10, 4 * 10**12
-USUAL_PIECES = 2000
+USUAL_PIECES, MAX_GENERATED = 2000, 1_000_000
 INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
 
 
@@ -24,6 +24,8 @@ class Instance(NamedTuple):
 
 
 def make_instances(seed: int, params: dict[str, Any]) -> list[Instance]:
+    if params["instances"] * params["pieces"] > MAX_GENERATED:
+        raise ValueError(f"The parameters `instances` times `pieces` must be at most {MAX_GENERATED:,}.")
     return [generate(random.Random(f"{seed}/{n}"), n, params["pieces"]) for n in range(params["instances"])]
 
 

@@ -1,0 +1,33 @@
+"""What a reader must know before trusting a best score. Whatever shows the score shows these sentences too."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from upslope.buffers.fingerprint import may_vary
+from upslope.buffers.records import Attempt
+from upslope.envs.outcome import Outcome
+from upslope.envs.task import UNPROTECTED, Task
+
+INSTANCES = {"train": "the whole training set", "held-out": "the held-out instances"}
+UNCONFINED = "Programs of {} ran without confinement, so one could have forged its score or read held-out instances."
+
+
+def bad_news(task: Task, best: Attempt, scores: Mapping[str, Any], assessed: Mapping[str, Outcome]) -> list[str]:
+    """`scores` are those of `Run.scores`, and `assessed` the program's outcomes on instances beyond the search's."""
+    news, program = [], f"The reported program of {task.id}"
+    for split, outcome in assessed.items():
+        seeds = scores.get(f"seed_{split.replace('-', '_')}_score")
+        if outcome.score is None:
+            cause = outcome.feedback.partition("\nIts last output:")[0].strip().rpartition("\n")[2]
+            news.append(f"{program} fails on {INSTANCES[split]}, with `{outcome.status}`. {cause}".strip())
+        elif seeds is not None and task.fitness(outcome.score) < task.fitness(seeds):
+            both = f"{outcome.score:.6g} against {seeds:.6g}"
+            news.append(f"{program} is worse than the seed on {INSTANCES[split]}: {both}.")
+    if not scores["score_protected"]:
+        news.append((UNCONFINED if task.is_protected else UNPROTECTED).format(task.id))
+    if scores["best_runs"] > 1:
+        news.append(f"{program} does not repeat its score, so that is the mean of {scores['best_runs']} runs.")
+        news += ["No program has beaten the seed by more than the noise."] if best.origin == "seed" else []
+    elif may_vary(best.source or ""):
+        news.append(f"{program} reads the clock or the system's random numbers, so it may not repeat its score.")
+    return news

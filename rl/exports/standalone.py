@@ -1,0 +1,80 @@
+"""A program as a file that, run by itself, prints the answer that was scored."""
+
+import ast
+import inspect
+import re
+import textwrap
+
+from upslope.envs import blocks
+from upslope.envs.sandbox.channel import PLAIN_ENVIRONMENT
+from upslope.envs.sandbox.protocol import RANDOM_SEED
+from upslope.envs.sandbox.randomness import seed_globally
+from upslope.envs.task import Task
+
+# It stands before the program, which may draw random numbers as it loads.
+OPENING = '''\
+def _as_when_scored():
+    """Run by itself, this file has the hash seed, the threads and the random numbers that it was scored with."""
+    import os, sys
+
+    plain = {environment!r}
+    is_script = sys.argv[0].endswith(".py") and sys.argv[0] in sys.orig_argv
+    if is_script and not plain.items() <= os.environ.items():
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | plain)
+{warning}
+{seeding}
+    seed_globally({seed})
+
+
+if __name__ == "__main__":
+    _as_when_scored()
+'''
+# The program was scored as a module, so a block of its own for `__main__` did not run.
+AS_MODULE = """\
+    import sys
+
+    __name__, sys.modules["program"], _alone = "program", sys.modules["__main__"], True
+"""
+ENDING = """
+
+def _show(answer):
+    import json
+
+    try:
+        text = answer if isinstance(answer, str) else json.dumps(answer, default=lambda array: array.tolist())
+    except (TypeError, AttributeError):
+        text = repr(answer)
+    print(text if '"' in text or text is answer else text.replace("], [", "],\\n ["))
+
+
+if {alone}:
+    _show({main})
+"""
+
+
+def runnable(task: Task, source: str, warning: str = "") -> str:
+    """`warning` says that the program does not repeat its score. It comes first, in the file and when it is run."""
+    if not (task.spec.main or (task.is_protected and "__main__" in task.seed)):
+        return source
+    seeding = re.sub(r"  # type: .*", "", inspect.getsource(seed_globally))
+    opening = OPENING.format(
+        environment=PLAIN_ENVIRONMENT,
+        warning=f"    print({warning!r}, file=sys.stderr)\n" if warning else "",
+        seeding=textwrap.indent(seeding, "    "),
+        seed=RANDOM_SEED,
+    )
+    ending = ""
+    if "__main__" not in task.seed:  # Otherwise the task's author has said what running it does.
+        has_own = "__main__" in source
+        opening += AS_MODULE if has_own else ""
+        alone = '"_alone" in globals()' if has_own else '__name__ == "__main__"'
+        ending = ENDING.format(alone=alone, main=task.fill(task.spec.main or ""))
+    comment = "".join(f"# {line}\n" for line in textwrap.wrap(warning, 118))
+    at = _after_future_imports(source)
+    return f"{comment}{source[:at]}{opening}\n\n{source[at:].rstrip()}\n{ending}"
+
+
+def _after_future_imports(source: str) -> int:
+    body = blocks.parse(source).body if "__future__" in source else []
+    ends = [node.end_lineno or 0 for node in body if isinstance(node, ast.ImportFrom) and node.module == "__future__"]
+    return len("".join(blocks.lines_of(source)[: max(ends, default=0)]))
