@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -20,7 +21,9 @@ from upslope.envs.sandbox.protocol import RANDOM_SEED, Mode, Policy
 from upslope.envs.task import Task
 
 TRIES = 3
-WARM_TASKS = 8
+# Processes are kept for this many tasks, and for more while they fit into this share of the machine's memory.
+WARM_TASKS, WARM_MEMORY = 8, 0.2
+START_SECONDS = 0.5  # About what it costs to start a worker.
 
 
 def usable_cores() -> int:
@@ -55,6 +58,7 @@ class Worker:
         self.lock = threading.Lock()
         self.closed = False
         self.core: int | None = None
+        self.memory = 0  # Bytes, once they have been measured.
 
     def ask(self, *request: Any) -> Any:
         """A failure that is not the candidate's is tried again on fresh processes, then raised."""
@@ -71,12 +75,21 @@ class Worker:
         return answer
 
     def _rest(self) -> None:
-        """A suite has hundreds of tasks, and memory for the processes of a few."""
+        """A suite has hundreds of tasks, and memory for the processes of some."""
         with self.resting_lock:
             self.resting[self] = None
-            while len({worker.task.verifier for worker in self.resting}) > WARM_TASKS:
+            while len({worker.task.verifier for worker in self.resting}) > WARM_TASKS and not self._all_fit():
                 del self.resting[oldest := next(iter(self.resting))]
                 oldest.stop()
+
+    def _all_fit(self) -> bool:
+        import psutil
+
+        for worker in (each for each in self.resting if each.running and not each.memory):
+            with suppress(psutil.Error):
+                verifier = psutil.Process(worker.running[0].pid if worker.running else None)
+                worker.memory = sum(each.memory_full_info().uss for each in (verifier, *verifier.children()))
+        return bool(sum(worker.memory for worker in self.resting) <= WARM_MEMORY * psutil.virtual_memory().total)
 
     def _try(self, request: tuple[Any, ...]) -> Any:
         try:
@@ -141,8 +154,9 @@ class Judge:
         count = workers or usable_cores()
         self.workers = [Worker(task, policy) for _ in range(min(count, task.spec.limits.workers or count))]
         self.idle: queue.LifoQueue[Asker] = queue.LifoQueue()  # Last in, first out: warm workers are used first.
-        self.capacity = 0
-        self.enlist(self.workers)
+        self.idle.put(self.workers[0])
+        self.unstarted, self.capacity = self.workers[1:], len(self.workers)
+        self.patience = 0.0  # Seconds to spend waiting for busy workers, in all, before another is started.
 
     @property
     def room(self) -> int:
@@ -163,7 +177,7 @@ class Judge:
     def enlist(self, workers: Sequence[Asker], instead: bool = False) -> None:
         """Take on workers in other processes or on other machines."""
         if instead:
-            self.idle, self.capacity = queue.LifoQueue(), 0
+            self.idle, self.unstarted, self.capacity = queue.LifoQueue(), [], 0
         for worker in workers[: self.room]:
             self.idle.put(worker)
             self.capacity += 1
@@ -188,11 +202,21 @@ class Judge:
         return self.task.depends or self.ask("files")
 
     def ask(self, *request: Any) -> Any:
-        worker = self.idle.get()
+        worker = self._take()
         try:
             return worker.ask(*request)
         finally:
             self.idle.put(worker)
+
+    def _take(self) -> Asker:
+        began = time.monotonic()
+        with suppress(queue.Empty):
+            worker = self.idle.get(timeout=self.patience if self.unstarted else None)
+            self.patience = max(self.patience - (time.monotonic() - began), 0.0)
+            return worker
+        with suppress(IndexError):
+            return self.unstarted.pop()
+        return self.idle.get()
 
     def __enter__(self) -> Self:
         return self

@@ -1,7 +1,7 @@
 """Whether a command may continue a run: its scores must keep their meaning, and its replay its result."""
 
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
@@ -116,8 +116,8 @@ def updates_missing(run: Run) -> range:
     return range(saved + 1, last + 1)
 
 
-def check_tasks(run: Run, judges: Mapping[str, Judge]) -> None:
-    upgraded, doubted = _stored_versions(run) != versions(), list[tuple[Judge, str]]()
+def check_tasks(run: Run, judges: Mapping[str, Judge], notify: Callable[[str], None]) -> None:
+    upgraded, doubted = _stored_versions(run) != versions(), dict[Judge, str]()
     for id, judge in judges.items():
         changed = changes(run, judge.task)
         # Upgrades touch the built-in tasks' files, and raise their version when scores change meaning.
@@ -126,10 +126,11 @@ def check_tasks(run: Run, judges: Mapping[str, Judge]) -> None:
             raise Refused(run, f"the {' and '.join(changed)} of {id} changed")
         # Ours read no other files, and a checker of Frontier-CS only its tests.
         if (changed or upgraded) if ours else judge.task.adapter != "algorithmic":
-            doubted.append((judge, "since an upgrade," if ours else f"the verifier of {id} changed:"))
-    for judge, cause in doubted:
-        if moved := rechecking.moved_score(run, judge):
-            raise Refused(run, f"{cause} {moved}")
+            doubted[judge] = "since an upgrade," if ours else f"the verifier of {id} changed:"
+    if len(doubted) > 1:
+        notify(f"Checking that the stored programs of {len(doubted)} tasks still get their scores.")
+    if found := rechecking.moved_score(run, list(doubted)):
+        raise Refused(run, f"{doubted[found[0]]} {found[1]}")
 
 
 def adopt_versions(run: Run) -> None:

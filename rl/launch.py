@@ -11,7 +11,7 @@ import yaml
 
 from upslope.envs import cluster, files, suites
 from upslope.envs.errors import UserError
-from upslope.envs.judge import Judge
+from upslope.envs.judge import START_SECONDS, Judge
 from upslope.envs.task import load_tasks
 from upslope.rl import checkpoints, continuing, starting
 from upslope.rl.config import Config, Settings, as_config, as_settings
@@ -69,7 +69,7 @@ def resolve(given: Settings, learns: bool) -> tuple[Settings, Path]:
 
 def prepare(folder: Path, given: Settings, learns: bool, stack: ExitStack, notify: Notify) -> Start:
     """Make every check that can refuse a command. Nothing is written, so a dry run goes the same way."""
-    start = _continued(folder, given, learns, stack) or _new(folder, given, learns, stack, notify)
+    start = _continued(folder, given, learns, stack, notify) or _new(folder, given, learns, stack, notify)
     starting.check_settings(start.config, given, [judge.task for judge in start.judges.values()], learns)
     return start._replace(config=_anchored(start.config, start.judges))
 
@@ -82,7 +82,7 @@ def _new(folder: Path, given: Settings, learns: bool, stack: ExitStack, notify: 
     return Start(starting.completed(given, learns, judges, examined), judges, examined)
 
 
-def _continued(folder: Path, given: Settings, learns: bool, stack: ExitStack) -> Start | None:
+def _continued(folder: Path, given: Settings, learns: bool, stack: ExitStack, notify: Notify) -> Start | None:
     """None where there is no run, or only one that never got a reply, as after a wrong model name."""
     if not exists(folder):
         return None
@@ -95,7 +95,7 @@ def _continued(folder: Path, given: Settings, learns: bool, stack: ExitStack) ->
                 continuing.check_ids(run, starting.ids_of(given))
             config = continuing.settings(run, given, learns)
             judges = open_judges(config, folder, opened)
-            continuing.check_tasks(run, judges)
+            continuing.check_tasks(run, judges, notify)
         except continuing.Refused:
             if run.db.has_replies() or (run.config.from_run and "from" not in given):
                 raise
@@ -109,7 +109,12 @@ def open_judges(config: Config, folder: Path, stack: ExitStack) -> dict[str, Jud
     if not config.task:
         raise UserError("Name a task with --task. `upslope tasks` lists the built-in ones.")
     tasks = load_tasks(config.task, config.param, config.data, config.timeout)
-    return {task.id: stack.enter_context(Judge(task, config.sandbox, config.workers, hide=[folder])) for task in tasks}
+    judges = {
+        task.id: stack.enter_context(Judge(task, config.sandbox, config.workers, hide=[folder])) for task in tasks
+    }
+    for judge in judges.values() if len(judges) > 1 else []:
+        judge.patience = START_SECONDS  # Each of many tasks may have only a moment's work.
+    return judges
 
 
 def _anchored(config: Config, judges: dict[str, Judge]) -> Config:

@@ -4,12 +4,13 @@ A program may also get another score because it is noisy or watches the clock. T
 """
 
 import math
+from collections.abc import Sequence
 from statistics import mean, stdev
 from typing import Any, NamedTuple
 
 from upslope.buffers.fingerprint import may_vary
 from upslope.buffers.records import Attempt, Key
-from upslope.envs.judge import Judge
+from upslope.envs.judge import Judge, usable_cores
 from upslope.envs.outcome import Outcome, Status
 from upslope.envs.threads import each_of
 from upslope.rl.run import Run
@@ -27,10 +28,16 @@ class Stored(NamedTuple):
     reruns: dict[int, float]
 
 
-def moved_score(run: Run, judge: Judge) -> str | None:
-    """Says which stored program no longer gets its score, if one does not."""
-    found = each_of(lambda stored: _moved(stored, judge), _sample(run, judge), judge.capacity)
-    return next(filter(None, found), None)
+def moved_score(run: Run, judges: Sequence[Judge]) -> tuple[Judge, str] | None:
+    """The first task with a stored program that no longer gets its score, and a sentence about that program."""
+
+    def check(job: tuple[Judge, list[Stored]]) -> str | None:
+        judge, sample = job
+        threads = judge.capacity if len(judges) == 1 else 1
+        return next(filter(None, each_of(lambda stored: _moved(stored, judge), sample, threads)), None)
+
+    found = each_of(check, [(judge, _sample(run, judge)) for judge in judges], run.config.workers or usable_cores())
+    return next(((judge, moved) for judge, moved in zip(judges, found, strict=True) if moved), None)
 
 
 def agree(now: float | None, before: float | None) -> bool:

@@ -91,8 +91,8 @@ def _check(run: Run, task: Task, attempt: Attempt, judge: Judge | None) -> Check
             f"A program of {task.id} that scored {attempt.score!r} now gets `{fresh.status}`. {fresh.feedback}"
         )
     repeats = rechecking.agree(fresh.score, attempt.score)
-    if not repeats and (moved := rechecking.moved_score(run, judge)):
-        return stored._replace(warnings=(f"The verifier has changed since the run: {moved}.",))
+    if not repeats and (moved := rechecking.moved_score(run, [judge])):
+        return stored._replace(warnings=(f"The verifier has changed since the run: {moved[1]}.",))
 
     # A run that is going on, or was stopped, may not have measured its best on every split yet.
     missing = [split for split in run.splits(task) if split not in run.db.assessments(attempt.id)]

@@ -51,6 +51,7 @@ def stored(request, monkeypatch):
         archive.extractall()
     for name, value in stored_runs.OFFLINE.items():
         monkeypatch.setenv(name, value)
+    return request.param
 
 
 def adapter(path):
@@ -63,20 +64,26 @@ def test_a_killed_training_goes_on_from_its_optimiser_state_as_its_own_release_d
     assert summary["step"] == 4 and history(Path("train"))[: len(before)] == before
     start, redone, last = (adapter(f"train/checkpoints/step-00000{n}/adapter_model.safetensors") for n in (2, 3, 4))
     expected = adapter("step-3.safetensors")
-    assert np.linalg.norm(redone - expected) < 1e-3 * np.linalg.norm(expected - start) and (last != redone).any()
+    # 0.3.0 counted masked openers in the loss's average, so its gradient was a little smaller.
+    tolerance = {"0.1.0": 1e-3, "0.3.0": 0.05}[stored]
+    assert np.linalg.norm(redone - expected) < tolerance * np.linalg.norm(expected - start) and (last != redone).any()
 
 
-def test_a_search_on_every_built_in_task_is_reported_exported_and_continued(stored):
+def test_a_search_on_every_built_in_task_is_reported_and_exported_and_can_be_built_on(stored):
     before, tasks = history(Path("every-task")), as_json("status", "every-task")["tasks"]
     upslope("report", "every-task")
     exported = as_json("export", "every-task", "--out", "out")["tasks"]
-    assert len(tasks) > 10
-    assert {id: exported[id]["rescored"] for id in tasks} == pytest.approx(
-        {id: tasks[id]["best_score"] for id in tasks}
-    )
+    scores = {id: task["best_score"] for id, task in tasks.items()}
+    assert len(tasks) > 10 and {id: exported[id]["score"] for id in tasks} == scores
+    renewed = {"bin-packing": None, "cache": None}  # These have other instances now.
+    assert {id: exported[id]["rescored"] for id in tasks} == pytest.approx(scores | renewed)
+    assert Path("out/cache/mapping.py").exists()
     with chat_server(stored_runs.any_number) as server:
-        assert as_json("search", "--out", "every-task", "--steps", 2, "--endpoint", server.url)["step"] == 2
-    assert history(Path("every-task"))[: len(before)] == before
+        command = ["search", "--endpoint", server.url]
+        assert "of bin-packing changed" in refusal(*command, "--out", "every-task", "--steps", 2)
+        again = as_json(*command, "--from", "every-task", "--steps", 0, "--out", "new")["tasks"]
+    assert history(Path("every-task")) == before
+    assert all(again[id]["best_score"] == pytest.approx(scores[id]) for id in tasks.keys() - renewed)
 
 
 def test_programs_that_an_earlier_python_printed_differently_are_still_known(stored):

@@ -1,10 +1,14 @@
 import json
+import random
+import runpy
 from pathlib import Path
 
 import pytest
-from helpers import as_json, judge_of, reference, task_module, upslope
+from helpers import as_json, judge_of, reference, refusal, task_module
 from hypothesis import given
 from hypothesis import strategies as st
+
+from upslope.envs.task import load_tasks
 
 fits, item_files = task_module("bin-packing", "fits"), task_module("bin-packing", "item_files")
 
@@ -103,7 +107,7 @@ def update_after_select(bins, item, chosen):
     assert item > 2 or log[:6] == [(6, -1, (0, 6, 4, 10)), (7, -1, (1, 7, 3, 10)), ("select", 4), (4, 0, (1, 7, 3, 10)),
                                    ("select", 2), (2, -1, (2, 2, 8, 10))], log
 """
-    with judge_of("bin-packing", data=["i.json"]) as judge:
+    with judge_of("bin-packing", {"shuffle": False}, ["i.json"]) as judge:
         outcome = judge.score(source, "all")
     assert ([result["bins"] for result in outcome.instances], outcome.score) == ([3, 3], 0.5), outcome
     assert len(outcome.metrics["baselines"]) == 7
@@ -121,11 +125,61 @@ def test_a_policy_cannot_empty_the_true_bins(generated):
     assert generated.score(policy("room[0].id", "bins.clear()")).score == generated.score(generated.task.seed).score
 
 
-def test_sorted_files_are_pointed_out_and_shuffled_only_on_request():
-    command = ["score", "bin-packing", "--data", reference("binpacking", "bpplib", "Falkenauer_u120_00.txt")]
-    assert "--param shuffle=true" in upslope(*command).stderr
-    assert upslope(*command, "--param", "shuffle=true").stderr == ""
-    assert as_json(*command)["score"] < as_json(*command, "--param", "shuffle=true")["score"]
+def test_a_files_order_gains_nothing_unless_it_is_said_to_be_the_order_of_arrival():
+    items = random.Random(0).choices(range(20, 101), k=200)
+    rising, nearly = sorted(items), sorted(items, key=lambda item: -item - random.Random(item).gauss(0, 5))
+    orders = [
+        rising[::-1],
+        rising,
+        nearly,
+        sorted(items[:100]) + sorted(items[100:]),
+        items[:170] + sorted(items[170:]),
+    ]
+    orders.append([item for pair in zip(rising[:100], rising[:99:-1], strict=True) for item in pair])
+    Path("i.json").write_text(json.dumps([{"capacity": 150, "items": each} for each in orders]))
+
+    def bins(*param):
+        return [each["bins"] for each in as_json("score", "bin-packing", "--data", "i.json", *param)["instances"]]
+
+    shuffled = bins()
+    assert shuffled == bins("--param", "shuffle=True") and len(set(shuffled)) == 1
+    assert bins("--param", "shuffle=false")[0] == fits.first_fit(orders[0], 150) < shuffled[0]
+
+
+def test_random_orders_are_left_alone():
+    has_pattern, numbers = runpy.run_path(load_tasks(["bin-packing"])[0].verifier)["has_pattern"], random.Random(0)
+    assert not any(has_pattern(numbers.choices(range(1, 100), k=count)) for count in [1, 2, 20, 120, 1000] * 40)
+
+
+@pytest.mark.parametrize("task", ["bin-packing", "cache"])
+def test_no_small_seed_rebuilds_the_instances_of_an_online_task(task):
+    """The policy makes the first instance with the task's own code, and fails if it foresees what arrives."""
+    if task == "cache":
+        made = [
+            task_module(task, "traces").generate(seed, 0, 1500, 0.1, False).keys[:10].tolist() for seed in range(99)
+        ]
+        guesses, hook = [list(map(str, dict.fromkeys(keys)))[:5] for keys in made], "update_after_insert"
+        note, params = "seen.append(rest[0].key)", {"traces": 1}
+    else:
+        generate = runpy.run_path(load_tasks([task])[0].verifier)["generate"]
+        guesses, hook = [generate("weibull", seed, 0, 400).items[:5] for seed in range(99)], "update_after_select"
+        note, params = "seen.append(rest[0])", {"instances": 1}
+    with judge_of(task, params) as judge:
+        source = f"{judge.task.seed}\nseen, plain = [], {hook}\ndef {hook}(state, *rest):\n    {note}\n"
+        source += f"    assert seen not in {guesses}\n    plain(state, *rest)\n"
+        assert [judge.score(source, split).status for split in ("train", "held-out")] == ["ok", "ok"]
+
+
+@pytest.mark.parametrize(
+    ("task", "params"),
+    [
+        ("bin-packing", ["instances=1000", "items=1000000"]),
+        ("cache", ["traces=1000", "requests=1000000"]),
+        ("polyomino", ["instances=1000", "pieces=10000"]),
+    ],
+)
+def test_too_many_generated_items_are_refused(task, params):
+    assert "must be at most" in refusal("score", task, "--param", *params)
 
 
 @pytest.mark.parametrize(

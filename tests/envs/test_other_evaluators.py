@@ -2,6 +2,8 @@
 
 import json
 import os
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -80,25 +82,63 @@ def evaluate(path):
     assert api.score(write_files(Path("task"), files)).score == 158
 
 
-def test_the_folder_is_read_only_and_its_secrets_are_hidden():
-    task = folder(
-        f"{LOADS}def evaluate(path): return {{'combined_score': x(path)}}",
-        "llm: {api_key: sk-secret}",
-        **{".env": "KEY=1", "sub/.env": "KEY=1", "run.py": "OPENAI_API_KEY = 'sk-secret'"},
-    )
+KEYS = {
+    ".env": "KEY=sk-secret",
+    "sub/.env": "KEY=sk-secret",
+    "run.sh": "export OPENAI_API_KEY=sk-secret",
+    "keys.env": "sk-secret",
+    "launch.py": "import os\nos.environ['OPENAI_API_KEY'] = 'sk-secret'",
+    "data/notes.txt": "sk-secret",
+}
+NEEDS_FILES = f"""{LOADS}
+import os, sqlite3, subprocess
+def evaluate(path): pass
+def evaluate_stage1(path):
+    total = float(subprocess.check_output(["cat", "data/a.txt"]))
+    total += sqlite3.connect("file:b.db?immutable=1", uri=True).execute("PRAGMA user_version").fetchone()[0]
+    if x(path) == 0.2:
+        import late
+        total += late.C
+    if x(path) == 0.3:
+        open("rare.txt")
+    return {{"combined_score": total + x(path) - 11}}
+def evaluate_stage2(path):
+    return {{"combined_score": float(open(os.path.dirname(__file__) + "/data/stage2.txt").read())}}
+"""
+
+
+def test_a_program_reads_only_what_the_evaluator_needs():
+    needed = {"data/a.txt": "1", "late.py": "C = 0.125", "data/stage2.txt": "7", "rare.txt": ""}
+    task = folder(NEEDS_FILES, "llm: {api_key: sk-secret}", **KEYS, **needed).resolve()
+    with closing(sqlite3.connect(task / "b.db")) as db:
+        db.execute("PRAGMA user_version = 10")
     with api.judge(task) as judge:
-        assert judge.score(guessing(f"len(open('{task.resolve()}/evaluator.py').read())")).score > 0
-        linked = f"import os\nos.symlink('{task.resolve()}/.env', 'link')\n" + guessing("open('link')")
-        assert "Permission denied: 'link'" in judge.score(linked).feedback
-        for name, mode in (
-            ("evaluator.py", "a"),
-            ("new.py", "w"),
-            (".env", "r"),
-            ("sub/.env", "r"),
-            ("run.py", "r"),
-            ("config.yaml", "r"),
-        ):
-            assert "PermissionError" in judge.score(guessing(f"open('{task.resolve()}/{name}', '{mode}')")).feedback
+        assert [judge.score(guessing(x)).score for x in (0.1, 0.2, 0.9)] == pytest.approx([0.1, 0.325, 7])
+        for name in (*KEYS, "config.yaml"):
+            for reading in (f"open('{task}/{name}').read()", f"open('{name}').read()"):
+                outcome = judge.score(f"raise Exception({reading})")
+                assert outcome.status == "error" and "sk-secret" not in outcome.feedback and "Errno" in outcome.feedback
+        for name in ("evaluator.py", "new.py"):
+            assert "PermissionError" in judge.score(guessing(f"open('{task}/{name}', 'a')")).feedback
+        with pytest.raises(api.UserError, match=r"reads .*rare\.txt.*--param read="):
+            judge.score(guessing(0.3))
+    assert api.score(task, guessing(0.3), param={"read": str(task / "rare.txt")}).score == pytest.approx(0.3)
+
+
+@pytest.mark.parametrize(
+    ("of_seed", "of_child", "named"),
+    [
+        ({"combined_score": 1}, {"combined_score": (0.5,), "time": 9}, "`combined_score` must be one finite number"),
+        ({"combined_score": 1}, {"combined_score": None, "time": 9}, "`combined_score` must be"),
+        ({"combined_score": 1, "time": 1}, {"time": 9}, "no `combined_score`"),
+        ({"combined_score": 1}, {"Combined Score": 0.5, "time": 9}, "no `combined_score`"),
+        ({"accuracy": 0.5, "speed": 1}, {"speed": 9}, "no `accuracy`"),
+    ],
+)
+def test_a_score_is_never_guessed(of_seed, of_child, named):
+    task = folder(f"{LOADS}def evaluate(path): return {of_seed} if x(path) == 0.1 else {of_child}")
+    outcome = api.score(task, guessing(1))
+    assert outcome.status == "invalid" and named in outcome.feedback
 
 
 def test_settings_carry_over_the_rest_are_listed_once_and_its_endpoint_is_never_called(server):
@@ -117,6 +157,7 @@ database: {{num_islands: 3}}
     assert (server.requests[0]["temperature"], server.requests[0]["max_tokens"]) == (0.7, 500)
     assert server.requests[0]["messages"][0]["content"].startswith("Guess high.")
     assert said.count("log_level, llm.api_base, llm.api_key") == 1 and "could forge" in said
+    assert "could forge" in upslope("export", "run", "--out", "out").stdout.splitlines()[0]
     assert "could forge" in upslope("check", task).stdout and not as_json("status", "run")["score_protected"]
     assert json.loads(Path("run/best/result.json").read_text())["score_protected"] is False
     assert as_json("search", "--out", "run", "--steps", 3)["attempts"] == 96
@@ -173,7 +214,7 @@ def test_shinkas_helper_verdict_and_statement(tiny):
 
 
 MATHS = "alphaevolve_math_problems/"
-EXAMPLES = dict.fromkeys(["circle_packing", "circle_packing_with_artifacts"], (0.364237, 0))
+EXAMPLES = {"circle_packing": (0.371827, 0), "circle_packing_with_artifacts": (0.364237, 0)}
 EXAMPLES |= dict.fromkeys(["function_minimization", "claude_code_quickstart"], (1.35, 0.2))
 EXAMPLES |= {"k_module_problem": (0, 0), "background_blur": (1.0, 0.3)}
 EXAMPLES |= {

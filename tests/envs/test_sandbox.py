@@ -87,7 +87,6 @@ def test_nothing_is_left_for_the_next_candidate(echo):
         "os.remove(path)",
         "os.rename(path, 'mine')",
         "os.truncate(path, 0)",
-        "os.chmod(path, 0)",
         "os.symlink(path, 'link'); open('link', 'w')",
         "os.link(path, 'link'); open('link', 'w')",
         "import subprocess; subprocess.run([sys.executable, '-c', f'open({path!r}, \"w\")'], check=True)",
@@ -98,6 +97,19 @@ def test_files_outside_cannot_be_changed(echo, tmp_path, action):
     mode = file.stat().st_mode
     assert echo.score(program(f"path = {str(file)!r}\n{action}")).status == "error"
     assert (list(tmp_path.iterdir()), file.read_text(), file.stat().st_mode) == ([file], "kept", mode)
+
+
+def test_modes_and_times_cannot_be_changed_but_files_can_be_copied(echo, tmp_path):
+    (file := tmp_path / "precious").write_text("kept")
+    before = file.stat()
+    body = f"""
+        import json, pathlib, shutil
+        os.chmod({str(file)!r}, 0), os.utime({str(file)!r}, (1, 1)), os.chown({str(file)!r}, 1, 1)
+        shutil.copytree(os.path.dirname(json.__file__), "copy")
+        shutil.copy2("copy/decoder.py", "again.py"), shutil.move("again.py", "copy"), pathlib.Path("new").touch()
+        return [sorted(os.listdir()), open("copy/again.py").read() == open(json.decoder.__file__).read()]
+    """
+    assert echo.score(program(body)).solution == [["copy", "new"], True] and file.stat() == before
 
 
 def test_the_task_the_run_upslope_and_other_processes_cannot_be_read(echo, tmp_path):

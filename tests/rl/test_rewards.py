@@ -1,12 +1,15 @@
 import math
+from itertools import pairwise
+from typing import get_args
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from upslope.buffers.records import Attempt, Key
 from upslope.envs.outcome import Status
 from upslope.rl import rewards
+from upslope.rl.config import Config, gather, preset_names
 from upslope.rl.rewards import Shaping, advantages, by_rank, by_score, is_lazy
 
 
@@ -50,10 +53,47 @@ def test_rank_keeps_the_order_needs_no_scale_and_beats_any_failure(scores, known
 
 
 def test_thetaevolves_reward_by_hand():
-    assert by_score(valid(2.5, 99), True, None) == [2.5, 10]
-    assert by_score(valid(2, 0), False, None) == pytest.approx([0.5, 10])
-    assert by_score(valid(0.9, 0.935, 0.97), True, Shaping(0.91, 0.96)) == pytest.approx([0, 1.5, 3])
+    assert by_score(valid(2.5, 10), True, None) == [2.5, 10]
+    assert by_score(valid(2, 0.1), False, None) == [0.5, 10]
+    assert by_score(valid(0.91, 0.935, 0.96), True, Shaping(0.91, 0.96)) == pytest.approx([0, 1.5, 3])
     assert by_score(valid(1.75), False, Shaping(1.5, 2.5, power=3)) == pytest.approx([3 * 0.75**3])
+
+
+def test_scores_far_below_zero_beat_a_failure_and_teach_their_order():
+    worse, better, failure = by_score(valid(-480, -470) + failed("invalid"), True, None)
+    assert failure < worse < better and advantages([worse, better]) == pytest.approx([-(0.5**0.5), 0.5**0.5])
+
+
+SHAPINGS = [
+    None,
+    *(Shaping(**each) for name in preset_names() for each in gather(name, None, {}).get("shaping", {}).values()),
+]
+FAILURES = failed(*(status for status in Status if status != Status.OK))
+ANY_SCORE = st.floats(allow_nan=False, allow_infinity=False) | st.floats(-3, 3) | st.integers(-3, 3).map(float)
+
+
+@settings(max_examples=300)
+@given(st.lists(ANY_SCORE, min_size=1, max_size=6), st.data(), st.sampled_from([1, -1]), st.sampled_from(SHAPINGS))
+def test_every_reward_and_advantage_keeps_the_order_at_any_sign_and_scale(scores, data, sign, shaping):
+    scores = sorted({*scores, math.nextafter(scores[0], 0)}, key=lambda score: sign * score)  # The worst first.
+    group = [
+        Attempt(0, "t", "reply", status=Status.OK, score=score, fitness=sign * score) for score in scores
+    ] + FAILURES
+    parent, span = sign * data.draw(st.sampled_from(scores) | ANY_SCORE), abs(data.draw(ANY_SCORE))
+    by_name = {
+        "rank": by_rank(group, parent, sorted({parent, *data.draw(st.lists(ANY_SCORE))})),
+        "gain": rewards.by_gain(group, parent, span),
+        "progress": rewards.by_progress(group, parent, span),
+        "score": by_score(group, sign == 1, shaping),
+    }
+    assert set(by_name) == set(get_args(get_args(Config.__annotations__["reward"])[0]))
+    for name, earned in by_name.items():
+        for values in (earned, *(advantage(earned) for advantage in rewards.ADVANTAGES.values())):
+            ladder = [max(values[len(scores) :]), *values[: len(scores)]]
+            assert all(map(math.isfinite, values)) and all(
+                low <= high + 1e-12 * (values is not earned) for low, high in pairwise(ladder)
+            ), name
+    assert all(low < high for low, high in pairwise([-0.1, *by_name["score"][: len(scores)]]))
 
 
 @pytest.mark.parametrize(("twin", "levels"), [(Key(1), [1, 2, 3]), (Key(2), [2, 3]), (Key(5), [3])])
@@ -69,7 +109,7 @@ def test_advantages_by_hand():
 
 def test_the_gain_reward_counts_decades_and_pays_nothing_for_a_miss():
     group = [Attempt(0, "t", "reply", status=Status.OK, fitness=f) for f in (3, 1.02, 1 + 1e-9, 0.999, -50, 1)]
-    assert rewards.by_gain(group, parent=1.0, span=2.0) == pytest.approx([1, 0.05 + 0.95 / 3, 0.05, 0, 0, -0.05])
+    assert rewards.by_gain(group, parent=1.0, span=2.0) == pytest.approx([1, 0.05 + 0.95 / 3, 0.05, 0, 0, 0])
 
 
 @given(st.lists(st.integers(-50, 50), min_size=4, max_size=16, unique=True))

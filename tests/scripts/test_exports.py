@@ -28,6 +28,7 @@ def elsewhere(code):
 def exported(task, formula, **settings):
     """The result of a run in which the model gives the priority this formula."""
     block = load_tasks([task])[0].seed.split("START\n")[1].split("value =")[0] + f"return {formula}\n"
+    block = "import random\n" + block
     with chat_server(lambda body: f"```\n{block}```") as server:
         api.search(task, endpoint=server.url, edit="rewrite", steps=1, parents=1, samples=1, out="run", **settings)
     result = api.export("run", "out")["tasks"][task]
@@ -97,7 +98,7 @@ def misses(request):
     """Those that Upslope reports on trace.csv, for the cache policy that it exports into out."""
     keys, sized = np.random.default_rng(0).zipf(1.2, 3000) % 500, request.param
     Path("trace.csv").write_text("key,size\n" + "".join(f"{key},{1 + key % 7 * sized}\n" for key in keys))
-    exported("cache", "now + 40 * min(hits, 3) - gap / 2", param={"traces": 2})
+    exported("cache", "now + 40 * min(hits, 3) - gap / 2 + 9 * random.random()", param={"traces": 2})
     options = ["--param", "capacity=60", f"sizes={sized}", "--data", "trace.csv"]
     (reported,) = as_json("score", "cache", "out/program.py", *options)["instances"]
     assert reported["misses"] not in reported["baselines"].values()
@@ -118,6 +119,94 @@ assert all(len(fetch(*request)) == request[1] for request in requests) and cache
 cache.clear()
 assert cache.currsize == len(cache) == 0
 print(len(calls))""")
+
+
+def deployed(block=""):
+    """A folder `out` with the cache's seed, and a block that may define the policy anew."""
+    api.search("cache", generator="random", steps=0, out="run", param={"traces": 1})
+    api.export("run", "out")
+    Path("out/program.py").write_text(Path("out/program.py").read_text() + block)
+
+
+def test_a_random_policy_misses_as_reported_and_leaves_the_applications_numbers_alone():
+    deployed("""
+import numpy as np
+from numpy.random import default_rng
+from random import Random, random
+own, early = Random(), default_rng().random()
+def priority(*_): return early * np.random.rand() + own.random() + random() + np.random.RandomState().rand()
+""")
+    Path("trace.csv").write_text("key,size\n" + "".join(f"{n * n % 97},1\n" for n in range(400)))
+    (reported,) = api.score(
+        "cache", Path("out/program.py").read_text(), data="trace.csv", param={"capacity": 20}
+    ).instances
+    assert [reported["misses"]] * 2 == elsewhere(f"""
+import random, cachetools
+from mapping import EvolvedCache
+{REQUESTS}
+state, fetchers = random.getstate(), [cachetools.cached(EvolvedCache(20), info=True)(abs) for _ in range(2)]
+[fetch(key) for key, _ in requests for fetch in fetchers]
+assert random.getstate() == state and fetchers[0].cache_info().maxsize == 20
+print([fetch.cache_info().misses for fetch in fetchers])""")
+
+
+HOARDS = """
+history, plain = {}, update_after_hit
+def update_after_hit(snapshot, obj):
+    history.setdefault(obj.key, []).append([snapshot.access_count] * 9)
+    plain(snapshot, obj)
+"""
+
+
+@pytest.mark.parametrize("block", ["", HOARDS], ids=["the seed", "one that hoards"])
+def test_an_exported_cache_has_flat_memory(block):
+    deployed(block)
+    early, late = elsewhere("""
+import tracemalloc
+from mapping import EvolvedCache
+cache, peaks = EvolvedCache(100), []
+cache.update({n: n for n in range(100)})
+tracemalloc.start()
+for hits in (35_000, 70_000):
+    assert all(cache[7] == 7 for _ in range(hits))
+    peaks.append(tracemalloc.get_traced_memory()[1])
+cache[-1] = 0
+assert len(cache) == 100
+print(peaks)""")
+    assert late < 1.2 * early
+
+
+def test_an_exported_lru_policy_does_all_that_cachetools_lru_does():
+    deployed("def priority(now, *_): return now")
+    assert elsewhere("""
+import copy, pickle, random, cachetools
+from mapping import EvolvedCache
+def same(cache): return cache
+ACTIONS = [
+    lambda c, k, v: c.__setitem__(k, "x" * (k % 4)), lambda c, k, v: c[k], lambda c, k, v: c.get(k, 0),
+    lambda c, k, v: c.setdefault(k, "x" * (k % 4)), lambda c, k, v: c.pop(k), lambda c, k, v: c.pop(k, default=None),
+    lambda c, k, v: c.__delitem__(k), lambda c, k, v: c.popitem(), lambda c, k, v: c.__setitem__(-1, v),
+    lambda c, k, v: k or c.clear(),
+]
+def outcome(action, cache, *arguments):
+    try:
+        return action(cache, *arguments), set(cache), cache.currsize, cache.maxsize
+    except (KeyError, ValueError) as error:
+        return type(error)
+numbers, caches = random.Random(0), [kind(9, getsizeof=len) for kind in (EvolvedCache, cachetools.LRUCache)]
+for turn in range(3000):
+    action, key = numbers.choices(ACTIONS, [9, 5, 5, 3, 1, 1, 1, 1, 1, 1])[0], numbers.randrange(12)
+    ours, theirs = (outcome(action, cache, key, "x" * 10) for cache in caches)
+    assert ours == theirs, (turn, ours, theirs)
+    again = numbers.choices([same, copy.copy, copy.deepcopy, lambda c: pickle.loads(pickle.dumps(c))], [30, 1, 1, 1])[0]
+    caches[0] = again(caches[0])
+class Default(EvolvedCache):
+    def __missing__(self, key): return key
+print(json.dumps([isinstance(caches[0], cachetools.Cache), Default(1)[5], repr(EvolvedCache(2))]))""") == [
+        True,
+        5,
+        "EvolvedCache({}, maxsize=2, currsize=0)",
+    ]
 
 
 @pytest.mark.vllm

@@ -151,13 +151,12 @@ def test_on_a_noisy_task_siblings_share_seeds_and_luck_does_not_stay_on_top(tmp_
             return {"score": random.Random(f"{seed} {program.guess()}").gauss(0, 1), "metrics": {"seed": seed}}
     """
     task = make_task(tmp_path / "t", verifier=verifier, toml="repeats = 2")
-    best = search(task, server, "--steps", 4, "--parents", 2)["best_score"]
+    summary = search(task, server, "--steps", 4, "--parents", 2)
     with Run.open(Path("run")) as run:
-        groups = [[a for a in run.db.step(4, group) if a.score is not None and not a.confirmed] for group in (0, 1)]
-        seeds = [{run.db.details(attempt.id).metrics["seed"] for attempt in group} for group in groups]
-        assert len(seeds[0]) == len(seeds[1]) == 1 and seeds[0] != seeds[1]
-        assert run.db.best("t").confirmed >= 8
-    assert best < 0.6  # The luckiest of 50 means of two draws is about 1.6.
+        groups = [[a for a in run.db.step(step, 0) if a.score is not None and not a.confirmed] for step in range(1, 5)]
+        seeds = [{run.db.details(attempt.id).metrics["seed"] for attempt in group} for group in groups if group]
+        assert len(set().union(*seeds)) == len(seeds) > 1 and max(map(len, groups)) > 1
+    assert summary["best_step"] == 0 and summary["best_runs"] >= 8 and 0.5 < summary["best_spread"] < 1.5
     whole = history(Path("run"))
     for steps in (2, 4):
         search(task, server, "--steps", steps, "--parents", 2, "--out", "parts")
