@@ -51,6 +51,7 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename={"f
     )
     checkpoint: Annotated[str | None, about("the adapter to start from: a checkpoint, or a run for its newest")] = None
     endpoint: Annotated[str | None, about("search with an OpenAI-compatible server; the URL ends in /v1")] = None
+    key_variable: Annotated[str | None, about("the variable with the endpoint's key, if not OPENAI_API_KEY")] = None
     request: Annotated[dict[str, Any], about("extra fields for an endpoint's requests; null removes one")] = {}
     temperature: Annotated[float, Meta(ge=0.01, le=10), about("the sampling temperature")] = 1.0
     context: Annotated[Count, about("tokens in a prompt and its reply together, at most")] = 32768
@@ -148,6 +149,7 @@ ADJUSTABLE = {
     "code_endpoint",
     "out",
     "endpoint",
+    "key_variable",
     "device",
     "dtype",
     "batch_tokens",

@@ -1,6 +1,7 @@
 """Making a new run: its seeds, and what it takes over from another run."""
 
 import math
+import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from random import Random
@@ -109,6 +110,8 @@ def check_settings(config: Config, given: Settings, tasks: list[Task], learns: b
     for name in (name for name in TRIALS if given.get(name) and not config.tune and "tune" not in given):
         raise UserError(f"--{name.replace('_', '-')} has no effect without --tune.")
     _check_shaping(config, given, tasks)
+    if config.key_variable and config.key_variable not in os.environ:  # It may be the key itself, so it is not shown.
+        raise UserError("--key-variable takes the name of an environment variable, and there is none of that name.")
     if config.generator == "random" and (learns or config.edit not in PYTHON_FORMATS):
         raise UserError(
             "`--generator random` has no model: it suits `search`, with `line`, `move` or `constant` edits."

@@ -17,6 +17,7 @@ FIELDS = {field.encode_name: field.type for field in _SCHEMA.fields}
 METAVARS = {"task": "TASK", "data": "PATH", "out": "RUN", "from": "RUN", "model": "MODEL", "checkpoint": "PATH"}
 METAVARS |= {"endpoint": "URL", "vllm_server": "URL", "ray": "ADDRESS", "target": "SCORE"}
 METAVARS |= {"words": "FILE", "embedder": "MODEL", "code_model": "MODEL", "code_endpoint": "URL", "report_to": "NAME"}
+METAVARS |= {"key_variable": "NAME"}
 
 
 def add_settings(parser: argparse.ArgumentParser, names: Iterable[str]) -> None:

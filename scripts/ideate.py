@@ -7,9 +7,9 @@ from upslope import api, flags, search
 from upslope.rl.config import IDEATION
 from upslope.terminal import Answer, diversity
 
-SETTINGS = """task param data timeout out seed minutes tokens model checkpoint endpoint request temperature context
-reply_tokens thinking_tokens parents edit device dtype generator vllm_server vllm cache_tokens concurrency
-request_seconds workers ray sandbox report_to"""
+SETTINGS = """task param data timeout out seed minutes tokens model checkpoint endpoint key_variable request
+temperature context reply_tokens thinking_tokens parents edit device dtype generator vllm_server vllm
+cache_tokens concurrency request_seconds workers ray sandbox report_to"""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

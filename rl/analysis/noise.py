@@ -19,7 +19,8 @@ def estimate(values: Sequence[float], less: Sequence[float] | None = None) -> Es
     """The mean with Student's 95% interval, or the difference of two means with Welch's."""
     from scipy import stats
 
-    samples, mean = [values, *([less] if less else [])], fmean(values) - fmean(less or [0.0])
+    samples = [list(map(float, each)) for each in (values, less) if each is not None]
+    mean = fmean(values) - (0.0 if less is None else fmean(less))
     if min(map(len, samples)) < 2:
         return Estimate(mean, None, None)
     parts = [variance(each) / len(each) for each in samples]

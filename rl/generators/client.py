@@ -13,6 +13,7 @@ import msgspec
 from upslope.envs.errors import MachineError, UserError
 
 PAUSES = (0.5, 1, 2, 4, 8, 16)  # Seconds before each new try, unless the server names its own.
+KEY_VARIABLE = "OPENAI_API_KEY"
 HANGS = 2  # A request that times out has already waited long, so it gets fewer tries.
 
 
@@ -28,13 +29,15 @@ class Listing(msgspec.Struct):
 
 
 class Client:
-    def __init__(self, url: str, seconds: float | None, socket: str | None = None) -> None:
-        self.url = url.rstrip("/")
+    def __init__(
+        self, url: str, seconds: float | None, socket: str | None = None, variable: str = KEY_VARIABLE
+    ) -> None:
+        self.url, self.variable = url.rstrip("/"), variable
         if not re.fullmatch(r"https?://[^\s@?#/]+(/[^\s?#]*)?", self.url):  # A key in it would be stored with the run.
-            raise UserError("A server's URL must look like http://HOST:PORT/v1. A key goes into OPENAI_API_KEY.")
-        self.key = "" if socket else os.environ.get("OPENAI_API_KEY", "").strip()
+            raise UserError(f"A server's URL must look like http://HOST:PORT/v1. A key goes into {variable}.")
+        self.key = "" if socket else os.environ.get(variable, "").strip()
         if not (self.key.isascii() and self.key.isprintable()):
-            raise UserError("OPENAI_API_KEY holds a character that no key has.")
+            raise UserError(f"{variable} holds a character that no key has.")
         limits = httpx2.Limits(max_connections=None, max_keepalive_connections=64)
         self.http = httpx2.Client(
             headers={"Authorization": f"Bearer {self.key}"} if self.key else {},
@@ -83,7 +86,7 @@ class Client:
 
     def _refusal(self, response: httpx2.Response) -> UserError:
         if response.status_code in (401, 403):
-            advice = "Check OPENAI_API_KEY."
+            advice = f"Check {self.variable}."
         elif "lora" in response.url.path:
             advice = "Start vLLM with the command in docs/gpus.md, on a machine that can read the run's folder."
         elif response.status_code == 404:

@@ -11,7 +11,7 @@ from upslope.envs.errors import UserError
 from upslope.envs.threads import in_batches
 from upslope.rl.config import Config
 from upslope.rl.generators import Reply, Request
-from upslope.rl.generators.client import Client
+from upslope.rl.generators.client import KEY_VARIABLE, Client
 
 TEMPLATE_TOKENS = 128  # Allowed for whatever the server's chat template adds.
 
@@ -34,9 +34,13 @@ class Completion(msgspec.Struct):
     usage: Usage | None = None
 
 
+def _client(config: Config) -> Client:
+    return Client(config.endpoint or "", config.request_seconds, variable=config.key_variable or KEY_VARIABLE)
+
+
 def describe(config: Config) -> tuple[str, int | None, int | None]:
     """The model's name, its number of parameters if the name tells, and its context length if the server does."""
-    served = Client(config.endpoint or "", config.request_seconds).models()
+    served = _client(config).models()
     if not config.model and len(served) > 1:
         raise UserError(f"Choose one of the server's models with --model: {', '.join(m.id for m in served[:20])}.")
     name = config.model or (served[0].id if served else "default")
@@ -47,7 +51,7 @@ def describe(config: Config) -> tuple[str, int | None, int | None]:
 
 class Endpoint:
     def __init__(self, config: Config) -> None:
-        self.config, self.client = config, Client(config.endpoint or "", config.request_seconds)
+        self.config, self.client = config, _client(config)
 
     def size(self, prompt: Prompt) -> int:
         return len("".join(prompt).encode()) + TEMPLATE_TOKENS  # No token is shorter than a byte.

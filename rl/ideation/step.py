@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from random import Random
 from typing import Any
+from urllib.parse import urlsplit
 
 import msgspec
 import numpy as np
@@ -24,6 +25,7 @@ from upslope.rl.ideation.waypoints import Question
 from upslope.rl.search import Search, timed
 
 TRIES = 3
+CODE_KEY_VARIABLE = "UPSLOPE_CODE_API_KEY"
 
 
 class Answer(msgspec.Struct):
@@ -208,6 +210,9 @@ def _for_code(config: Config, task: Task) -> Config:
         "endpoint": config.code_endpoint or config.endpoint,
         "request": config.request,
     }
+    # One provider's key must not reach another.
+    servers = {urlsplit(url)[:2] for url in (config.endpoint, config.code_endpoint) if url}
+    given["key_variable"] = CODE_KEY_VARIABLE if len(servers) > 1 else config.key_variable
     given |= {"strategy": config.strategy, "seed": config.seed, "concurrency": config.concurrency}
     given |= {} if given["endpoint"] else {"generator": "transformers", "device": config.device}
     return defaults.complete({key: value for key, value in given.items() if value is not None}, False, [task])

@@ -44,6 +44,13 @@ def test_intervals_of_five_seeds_mostly_hold_the_true_mean():
     assert fmean(each.low < 0 < each.high for each in estimates) > 0.88
 
 
+def test_two_seeds_give_a_true_interval_and_one_gives_none():
+    assert noise.estimate([1.0, 3.0]) == pytest.approx((2, 2 - 12.7062, 2 + 12.7062), abs=1e-4)
+    assert noise.estimate([1.0]) == (1, None, None) and noise.estimate([1.0, 3.0], [1.0]) == (1, None, None)
+    differences = [noise.estimate(*pair) for pair in np.random.default_rng(0).normal(size=(300, 2, 2))]
+    assert fmean(each.low < 0 < each.high for each in differences) > 0.93
+
+
 def test_the_tuners_share_counts_only_new_records():
     line = [("seed", 0), ("reply", 3), ("reply", 1), ("tuned", 4)]
     assert measures.tuner_share([Attempt(0, "t", origin, fitness=fitness) for origin, fitness in line]) == 0.25

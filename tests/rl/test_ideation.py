@@ -44,12 +44,16 @@ def ideate(tmp_path):
     return lambda server, *more, **how: as_json("ideate", *options, "--endpoint", server.url, *more, **how)
 
 
-def test_the_four_waypoints_with_each_word_asked_about_once(ideate):
+def test_the_four_waypoints_with_each_word_asked_about_once_and_each_server_with_its_own_key(ideate, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "for-ideas")
+    monkeypatch.setenv("UPSLOPE_CODE_API_KEY", "for-code")
     with chat_server(muse) as thinker, chat_server(muse, models=["coder"]) as coder:
         summary = ideate(thinker, "--solutions", 20, "--code-endpoint", coder.url, "--out", "run")
     assert [len(asked(thinker, f'"{key}":')) for key in ("properties", "observation", "design")] == [6, 6, 20]
     assert all(request["messages"][0]["content"].count("- observation") == 4 for request in asked(thinker, '"design":'))
     assert {(request["model"], request["temperature"]) for request in coder.requests} == {("coder", 0.5)}
+    keys = [{request["authorization"] for request in server.requests} for server in (thinker, coder)]
+    assert keys == [{"Bearer for-ideas"}, {"Bearer for-code"}]
     assert (summary["command"], summary["attempts"], summary["tokens"]) == ("ideate", 20, 10 * 52)
     scores = {row[6] for row in history(Path("run"))[1:]} - {None}
     status = as_json("status", "run")

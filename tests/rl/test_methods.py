@@ -35,12 +35,15 @@ def test_a_reply_is_paid_for_what_its_edit_gains_once_fitted(tmp_path):
         assert max(each.score for each in records(origin="tuned", status="ok") if each.parent == reply.id) > -0.37
 
 
-def test_a_bare_number_earns_nothing_where_the_tuner_fits_it(tmp_path):
+def test_a_bare_number_earns_its_own_gain_and_not_the_tuners(tmp_path):
     task = make_task(tmp_path / "t", FORMULA, TOWARDS)
     with chat_server(lambda body: " 1.1\n") as server:
         api.search(task, endpoint=server.url, edit="line", reward="gain", tune=True, fit_trials=9, steps=1, out="run")
     numbers = [each for each in records(origin="reply", status="ok") if each.reply == " 1.1\n"]
-    assert max(each.score for each in numbers) > -0.37 and {each.reward for each in numbers} == {-0.05}
+    (seed,), trials = records(origin="seed"), records(origin="tuned", status="ok")
+    fitted = {each.parent for each in trials if each.score > seed.score}
+    assert [each.reward > 0 for each in numbers] == [each.score > seed.score for each in numbers]
+    assert any(each.id in fitted and each.score <= seed.score for each in numbers)
 
 
 def test_the_evaluations_of_a_step_stay_within_four_for_each_reply():

@@ -242,6 +242,17 @@ def test_an_opener_is_learnt_only_where_it_paid_and_is_no_gap(tiny, generator):
     assert not torch.allclose(slope(-1.0, opener=2), slope(-1.0), atol=1e-3)
 
 
+@pytest.mark.parametrize("loss", ["dapo", "grpo"])
+@pytest.mark.parametrize("marks", [{}, {"forced": (1, 3)}, {"opener": 2}, {"opener": 1, "forced": (2, 3)}])
+def test_only_trained_tokens_count_in_the_average(tiny, loss, marks):
+    config = Config(model=str(tiny), context=1024, loss=loss)
+    trainer = Trainer(model := Model(config, trainable=True), config, Path("out"))
+    # On policy, each trained token's loss is minus its advantage.
+    assert trainer.accumulate(model.network, [(Rollout([5], [6, 7, 8, 9], [0.0] * 4, **marks), -2.0)]) == pytest.approx(
+        2
+    )
+
+
 def test_no_kernels_are_taken_from_the_hub_unless_the_user_asks(tiny):
     code = "import sys; from upslope.rl import config, model\n"
     code += "print(model.Model(config.Config(model=sys.argv[1])).network.use_kernels)"

@@ -53,7 +53,8 @@ def has_pattern(items: list[int]) -> bool:
     steps = np.sign(np.diff(items))
     run = 1 + max(len(list(same)) for _, same in groupby(steps[steps != 0].tolist()))
     is_sorted = run > 3 and run > np.count_nonzero(steps)
-    return is_sorted or max(map(abs, sums)) > DEVIATIONS * math.sqrt(n) or math.lgamma(run + 1) > math.log(1e5 * n)
+    is_long = math.lgamma(run + 1) > math.log(1e5 * n)
+    return bool(is_sorted or is_long or max(map(abs, sums)) > DEVIATIONS * math.sqrt(n))
 
 
 def workload(instances: list[Instance]) -> float:
