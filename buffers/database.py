@@ -83,13 +83,14 @@ class Database:
                 duplicates |= {id for (id,) in marked}
         return duplicates
 
-    def retake_fingerprints(self, suffixes: Mapping[str, str]) -> None:
+    def retake_fingerprints(self, task: str, suffix: str) -> None:
         """A program that did not parse keeps its own: if it parses now, it has not been tried."""
-        self.sql.create_function("fingerprint_of", 2, lambda source, task: fingerprint(source, suffixes[task]))
+        self.sql.create_function("fingerprint_of", 2, fingerprint)
         with self.sql:
             self.sql.execute(
-                "UPDATE attempts SET fingerprint = fingerprint_of(source, task) "
-                "WHERE fingerprint IS NOT NULL AND twin IS NULL AND NOT instr(feedback, 'SyntaxError')"
+                "UPDATE attempts SET fingerprint = fingerprint_of(source, ?) WHERE task = ? "
+                "AND fingerprint IS NOT NULL AND twin IS NULL AND NOT instr(feedback, 'SyntaxError')",
+                (suffix, task),
             )
 
     def finish(self, attempt: Attempt, outcome: Outcome, fitness: float | None, keep: bool = False) -> None:

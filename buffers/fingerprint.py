@@ -10,6 +10,7 @@ from upslope.envs import blocks
 
 CLOCKS_AND_ENTROPY = {"secrets", "uuid", "time", "timeit", "datetime", "urandom", "SystemRandom", "getpid"}
 CHANCE = CLOCKS_AND_ENTROPY | {"random"}
+OTHER_CLOCKS = re.compile(r"\b(time|clock|clock_gettime|gettimeofday|now)\(|\b(chrono|random_device)\b")
 DATA_LINE = re.compile(r"START = [-\d\[\]., e+]*  #.*\n")  # Always written alike, and slow to parse.
 FREE_FORM = {"C", "C++", "CUDA", "C#", "Java", "Rust", "Zig"}  # Here a space matters only between tokens of one kind.
 DIRECTIVE = re.compile(r"//go:|//export|!\$|\{-#|#!")  # Comments that a compiler reads.
@@ -33,12 +34,12 @@ def may_vary(source: str) -> bool:
 
 def _uses(source: str, words: set[str]) -> bool:
     """Whether a program uses a module or a function with one of these names. An unused import does not count."""
-    if not any(word in source for word in (*words, "rand", "clock")):
+    if not any(word in source for word in (*words, "rand", "clock", "chrono", "now(")):
         return False
     try:
         nodes = list(ast.walk(blocks.parse(source)))
     except (SyntaxError, ValueError, RecursionError):  # Another language.
-        return bool(re.search(r"\b(rand|random|random_device|time|clock|chrono)\b", source))
+        return bool(OTHER_CLOCKS.search(source) or ("random" in words and re.search(r"\b(rand|random)\b", source)))
     imports = [node for node in nodes if isinstance(node, ast.Import | ast.ImportFrom)]
     drawn = {
         alias.asname or alias.name

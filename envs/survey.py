@@ -15,7 +15,7 @@ from pathlib import Path
 
 import msgspec
 
-from upslope.envs import blocks, files
+from upslope.envs import adapters, blocks, files
 from upslope.envs.errors import UserError
 from upslope.envs.outcome import Outcome
 from upslope.envs.sandbox.program import Sandboxes
@@ -29,18 +29,17 @@ class Survey(msgspec.Struct):
     readable: list[str]
     depends: list[str]  # The files that scores depend on, by their path from the evaluator's folder.
     metrics: list[str]  # Those of the seed's metrics that are numbers.
+    stamps: list[tuple[int, int]]  # The size and the time of each readable file. If one changes, it may need others.
 
 
 def of(task: Task, sandboxes: Sandboxes, try_seed: Callable[[], tuple[list[str], Outcome]]) -> Survey:
     """Survey the folder, unless that was done before, and leave the sandboxes with what was found."""
     policy, (present, dotted) = sandboxes.light.policy, _contents(task)
-    state = [version("upslope"), task, policy.mode, [(path, *_stamp(path)) for path in present]]
+    state = [version("upslope"), task, policy.mode, present]
     place = files.cache_folder() / "surveys" / hashlib.sha256(repr(state).encode(errors="replace")).hexdigest()[:24]
     sandboxes.change(listed=task.surroundings, hidden=[*policy.hidden, *dotted])
     with files.one_at_a_time(place):
-        if place.exists():
-            survey = files.read(place, lambda text: msgspec.json.decode(text, type=Survey))
-        else:
+        if not (survey := _kept_at(place)):
             around = [path for path in task.surroundings if path not in (*task.hidden, *dotted)]
             sandboxes.change(readable=around, traced=policy.mode == "confined")
             try:
@@ -48,10 +47,18 @@ def of(task: Task, sandboxes: Sandboxes, try_seed: Callable[[], tuple[list[str],
             finally:
                 sandboxes.change(readable=[], traced=False)
             survey = _summary(task, opened, outcome, [*task.hidden, *dotted])
-            if outcome.score is not None:  # A seed that failed may not have reached all the files.
+            # A seed that failed may not have reached all the files.
+            if outcome.score is not None or not (task.seed or adapters.trouble(task, outcome)):
                 files.write(place, msgspec.json.encode(survey))
     sandboxes.change(readable=[*task.needs, *survey.readable])
     return survey
+
+
+def _kept_at(place: Path) -> Survey | None:
+    with suppress(FileNotFoundError, msgspec.DecodeError):
+        survey = msgspec.json.decode(place.read_bytes(), type=Survey)
+        return survey if survey.stamps == list(map(_stamp, survey.readable)) else None
+    return None
 
 
 def _summary(task: Task, opened: list[str], outcome: Outcome, hidden: list[str]) -> Survey:
@@ -67,7 +74,8 @@ def _summary(task: Task, opened: list[str], outcome: Outcome, hidden: list[str])
     numbers = [
         name for name, value in outcome.metrics.items() if type(value) in (int, float) or name == "combined_score"
     ]
-    return Survey(sorted(map(str, used)), sorted(depends), numbers)
+    readable = sorted(map(str, used))
+    return Survey(readable, sorted(depends), numbers, list(map(_stamp, readable)))
 
 
 def _with_imports(modules: set[Path], root: Path) -> set[Path]:

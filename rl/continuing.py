@@ -135,9 +135,12 @@ def check_tasks(run: Run, judges: Mapping[str, Judge], notify: Callable[[str], N
 
 def adopt_versions(run: Run) -> None:
     """A fingerprint is taken of a program as Python prints it or Pygments reads it, which can differ by version."""
-    if any(_stored_versions(run).get(name) != versions()[name] for name in ("python", "pygments")):
-        run.db.retake_fingerprints({task.id: task.suffix for task in run.tasks})
-    run.db.remember(versions=versions())
+    before, now = _stored_versions(run), versions()
+    for task in run.tasks:
+        reader = "python" if task.suffix == ".py" else "pygments"
+        if before.get(reader) != now[reader]:
+            run.db.retake_fingerprints(task.id, task.suffix)
+    run.db.remember(versions=now)
 
 
 def changes(run: Run, task: Task) -> list[str]:

@@ -42,7 +42,7 @@ def main(argv: Sequence[str]) -> NoReturn:
     for number in STOP_SIGNALS:
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # `nohup` is respected.
             signal.signal(number, _interrupt)
-    as_json = "--json" in argv
+    as_json, afterwards = "--json" in argv, signal.SIG_DFL
     again = " Run the same command to continue." if argv and argv[0] in CONTINUABLE else ""
     try:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
@@ -60,10 +60,10 @@ def main(argv: Sequence[str]) -> NoReturn:
             else _failure(3, f"Stopped: {cause}.{again}")
         )
     except KeyboardInterrupt:
-        answer = _failure(3, f"Interrupted.{again}")
+        answer, afterwards = _failure(3, f"Interrupted.{again}"), signal.SIG_IGN
     finally:
         for number in STOP_SIGNALS:  # Only the answer is left to print.
-            signal.signal(number, signal.SIG_IGN)
+            signal.signal(number, afterwards if signal.getsignal(number) is _interrupt else signal.SIG_IGN)
     if answer.status > 1:
         say(answer.text, sys.stderr)
     if as_json or answer.status <= 1:

@@ -4,7 +4,7 @@ import json
 import os
 import shlex
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 from statistics import mean, stdev
@@ -153,21 +153,24 @@ def _write(run: Run, task: Task, checked: Checked, folder: Path, insist: bool = 
             name: getattr(outcome, name) for name in ("feedback", "metrics", "instances")
         }
     warning = "" if repeats else DOES_NOT_REPEAT.format(score=attempt.score)
-    contents = {f"program{task.suffix}": runnable(task, attempt.source or "", warning).encode()} | _helpers(task)
+    contents = {f"program{task.suffix}": runnable(task, attempt.source or "", warning).encode()}
+    contents |= _helpers(task, folder, insist)
     if details.solution is not None:
         contents[SOLUTION] = (json.dumps({"task": task.id, "solution": details.solution}, indent=2) + "\n").encode()
     write_result(folder, result, contents, insist)
     return result
 
 
-def _helpers(task: Task) -> dict[str, bytes]:
-    """The files that go with a program, as they are now. There are none if the task has gone."""
-    with suppress(UserError):
-        if not task.adapter:
-            now = load_task(task.name)
-            folders = [*map(Path, now.folders), Path(sandbox.__file__).parent]
-            return {name: find_file(name, folders).read_bytes() for name in now.spec.exports}
-    return {}
+def _helpers(task: Task, folder: Path, insist: bool) -> dict[str, bytes]:
+    """The files that go with a program, as they are now. If the task has gone, those of an earlier export stay."""
+    try:
+        now = task if task.adapter else load_task(task.name)
+    except UserError:
+        return {name: (folder / name).read_bytes() for name in task.spec.exports if (folder / name).is_file()}
+    folders = [*map(Path, now.folders), Path(sandbox.__file__).parent]
+    # A run does not stop for want of one.
+    names = [name for name in now.spec.exports if not insist or any((each / name).exists() for each in folders)]
+    return {name: find_file(name, folders).read_bytes() for name in names}
 
 
 def _reproduction(run: Run, task: Task) -> dict[str, str]:

@@ -73,8 +73,8 @@ class EvolvedCache(Cache):
         return dict(self.items()).values()
 
     def __copy__(self) -> Self:
-        copy: Self = super().__copy__()  # type: ignore[misc]
-        copy.__setstate__({})
+        copy, state = type(self).__new__(type(self)), self.__getstate__()
+        copy.__setstate__({name: part.copy() if type(part) is dict else part for name, part in state.items()})
         return copy
 
     def __getstate__(self) -> dict[str, Any]:
