@@ -71,6 +71,13 @@ CREATE TABLE assessments (  -- JSON: a program's outcome on instances that the s
 CREATE TABLE rollouts (id INTEGER PRIMARY KEY, value BLOB NOT NULL);  -- MessagePack: tokens and log-probabilities.
 {NEW_IN_FORMAT_2}{NEW_IN_FORMAT_3}"""
 
+UNFINISHED_STEPS = """
+SELECT count(*) FROM steps WHERE step AND NOT coalesce((
+    SELECT total(tokens) = steps.tokens AND count(status) = count(*) AND count(*) FROM attempts
+    WHERE id BETWEEN step * 100000000 AND step * 100000000 + 99999999
+), 0)
+"""
+
 
 def damaged(path: Path, cause: object) -> UserError:
     return UserError(
@@ -98,8 +105,12 @@ def connect(path: Path, write: bool) -> sqlite3.Connection:
 
 
 def check(connection: sqlite3.Connection, path: Path) -> None:
-    if (verdict := connection.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
+    """A database that was not closed may be a copy made while it was written, with pages from different moments."""
+    is_open = connection.execute("PRAGMA journal_mode").fetchone()[0] == "wal"
+    if (verdict := connection.execute(f"PRAGMA {'integrity' if is_open else 'quick'}_check(1)").fetchone()[0]) != "ok":
         raise damaged(path, verdict.splitlines()[-1])
+    if is_open and connection.execute(UNFINISHED_STEPS).fetchone()[0]:
+        raise damaged(path, "a closed step lacks some of its attempts")
 
 
 @contextmanager

@@ -18,7 +18,7 @@ from upslope.rl import checkpoints, rechecking
 from upslope.rl.config import ADJUSTABLE, LIMITS, Config, Settings, as_config, as_settings
 from upslope.rl.defaults import longest_context, model_name
 from upslope.rl.exports.folders import read_result
-from upslope.rl.run import BEST, DATABASE, Run, command_for
+from upslope.rl.run import BEST, CLOSED_STEPS, DATABASE, Run, command_for
 
 TASK_SETTINGS = {"task", "param", "data", "timeout"}  # Compared through the tasks that they load.
 CODE = {"verifier", "seed"}
@@ -92,7 +92,9 @@ def check_is_whole(run: Run) -> None:
     schema.check(run.db.sql, run.folder / DATABASE)
     results = [read_result(folder) for folder in (run.folder / BEST, *(run.folder / BEST).glob("*/"))]
     # A best program may come from a step that is still open, or with --ahead from the one after it.
-    shown = [result.get("run_steps", result["step"] - 1 - run.config.ahead) for result in results if result]
+    shown = [result["step"] - 1 - run.config.ahead for result in results if result]
+    with suppress(FileNotFoundError, ValueError):
+        shown.append(int((run.folder / CLOSED_STEPS).read_text()))
     reached = max([0, *shown, *map(checkpoints.step_of, checkpoints.listed(run.folder))])
     if reached > (last := max(run.db.last_step(), 0)):
         raise UserError(

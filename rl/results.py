@@ -4,11 +4,12 @@ import time
 from collections.abc import Mapping
 from typing import Self
 
+from upslope.envs import files
 from upslope.envs.judge import Judge
 from upslope.envs.task import Task
 from upslope.rl.confirming import assess
 from upslope.rl.exports import programs
-from upslope.rl.run import BEST, Run
+from upslope.rl.run import BEST, CLOSED_STEPS, Run
 
 ASSESSMENT_SHARE = 0.1  # Of the run's time, at most, until its end.
 
@@ -22,6 +23,7 @@ class Results:
         self.began, self.spent = time.monotonic(), 0.0
 
     def refresh(self) -> None:
+        files.write(self.run.folder / CLOSED_STEPS, str(self.run.db.last_step()))
         for task in self.run.tasks:
             # Instances that are too long to search on whole are left for the end.
             if "train" not in self.run.splits(task) and self.spent <= ASSESSMENT_SHARE * (

@@ -23,6 +23,7 @@ from upslope.rl.bad_news import bad_news
 from upslope.rl.config import Config
 
 DATABASE, CONFIG, BEST = "run.db", "config.yaml", "best"
+CLOSED_STEPS = f"{BEST}/.steps"  # Their number, by which a copy of the database that lacks some is known.
 
 
 class Run:

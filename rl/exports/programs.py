@@ -139,7 +139,6 @@ def _write(run: Run, task: Task, checked: Checked, folder: Path, insist: bool = 
         **scores,
         **checked.facts,
         "step": Key.of(attempt.id).step,
-        "run_steps": max(run.db.last_step(), 0),
         "lineage": run.db.lineage(attempt.id),
         "model": run.config.model,
         "seed": run.config.seed,

@@ -37,9 +37,9 @@ def test_a_reply_is_paid_for_what_its_edit_gains_once_fitted(tmp_path):
 
 def test_a_bare_number_earns_its_own_gain_and_not_the_tuners(tmp_path):
     task = make_task(tmp_path / "t", FORMULA, TOWARDS)
-    with chat_server(lambda body: " 1.8\n") as server:
+    with chat_server(lambda body: " 4.0\n") as server:
         api.search(task, endpoint=server.url, edit="line", reward="gain", tune=True, fit_trials=60, steps=1, out="run")
-    numbers = [each for each in records(origin="reply", status="ok") if each.reply == " 1.8\n"]
+    numbers = [each for each in records(origin="reply", status="ok") if each.reply == " 4.0\n"]
     (seed,), trials = records(origin="seed"), records(origin="tuned", status="ok")
     fitted = {each.parent for each in trials if each.score > seed.score}
     assert [each.reward > 0 for each in numbers] == [each.score > seed.score for each in numbers]

@@ -3,7 +3,7 @@
 import shutil
 import signal
 import sqlite3
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import psutil
@@ -39,6 +39,29 @@ def test_a_copy_of_a_live_run_holds_its_closed_steps_and_a_stale_one_is_refused(
         with pytest.raises(api.UserError, match="reached step 2"):
             api.train(task, out="copy-2")
     assert contents("copy-2") == before
+
+
+def test_copies_made_while_a_reader_holds_the_log_back_are_whole_or_refused(guess, server):
+    with ExitStack() as reader:
+
+        def copy(progress):
+            if step := getattr(progress, "step", None):
+                reader.enter_context(
+                    api.open_run("run")
+                ) if step % 4 == 1 else reader.close() if step % 4 == 3 else None
+            if step and step > 1:  # `best` is brought up to date after this call, so it is the last step's.
+                copy_without_log("run", f"copy-{step - 1}")
+
+        api.search(guess, copy, endpoint=server.url, steps=9, parents=1, out="run")
+    refused = 0
+    for step in range(1, 9):
+        try:
+            assert api.search(out=f"copy-{step}", steps=0)["step"] >= step
+            assert set(history(Path(f"copy-{step}"))) <= set(history(Path("run")))
+        except api.UserError as error:
+            assert "is damaged" in str(error)
+            refused += 1
+    assert 0 < refused < 8
 
 
 def test_starting_again_keeps_what_was_there(guess, server):
