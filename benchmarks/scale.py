@@ -18,6 +18,10 @@ from upslope.envs.task import load_tasks
 from upslope.rl.launch import open_search
 
 STEP = 512  # Attempts, as in ThetaEvolve.
+# Its solution is its score, so that a made-up outcome passes the check that a best program gets.
+RADII = """def evaluate(program): return verify(float(sum(row[2] for row in program.pack(26))))
+def verify(total): return {"score": total, "solution": total}
+"""
 LRU = """from collections import OrderedDict
 order = OrderedDict()
 def evict(cache_snapshot, obj): return next(iter(order))
@@ -30,21 +34,28 @@ def update_after_evict(cache_snapshot, obj, evicted_obj): del order[evicted_obj.
 def million() -> None:
     """Draws, stores and closes as a step does, with made-up outcomes in place of a model and a verifier."""
     random = Random(0)
+    Path("radii").mkdir()
+    for name, text in {
+        "task.toml": 'statement = "Pack."\ndirection = "max"',
+        "seed.py": SEED,
+        "evaluate.py": RADII,
+    }.items():
+        Path("radii", name).write_text(text)
     with instant_server() as server:
-        settings = {"task": ["circle-packing"], "endpoint": server.url, "model": "instant", "out": "million"}
+        settings = {"task": ["radii"], "endpoint": server.url, "model": "instant", "out": "million"}
         with open_search(settings | {"sampler": "islands", "parents": 32, "samples": 16}, learns=False) as search:
             db, seconds = search.db, []
             for step in range(1, 10**6 // STEP + 2):
                 start, children = time.perf_counter(), []
                 for n in range(STEP):
-                    parent, source = search.population.draw("circle-packing", random), f"{SEED}# {step} {n}\n"
+                    parent, source = search.population.draw("radii", random), f"{SEED}# {step} {n}\n"
                     fields = {"reply": EDIT, "source": source, "fingerprint": random.randbytes(16)}
                     children.append(Attempt(Key(step, *divmod(n, 16)).id, parent.task, "reply", parent.id, **fields))
                 db.add(children, {child.id: Prompt(SEED) for child in children[::16]})
                 db.mark_duplicates(children)
                 for child in children:
                     child.fitness = score = random.random() + step / 2000
-                    db.finish(child, Outcome(Status.OK, score), score)
+                    db.finish(child, Outcome(Status.OK, score, solution=score), score)
                 search.close(step, children, children, Seconds())
                 seconds.append((time.perf_counter() - start) / STEP)
         for size, times in (("10,000", seconds[15:25]), ("a million", seconds[-10:])):

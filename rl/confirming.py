@@ -18,6 +18,7 @@ from upslope.envs import files
 from upslope.envs.judge import Judge
 from upslope.envs.outcome import Outcome, Split
 from upslope.envs.sandbox.protocol import RANDOM_SEED
+from upslope.envs.task import Task
 from upslope.envs.threads import each_of
 from upslope.rl.run import Run
 
@@ -43,6 +44,11 @@ def assess(judge: Judge, attempt: Attempt, split: Split) -> Outcome:
     """A program's outcome on instances that the search does not see. A noisy program's score is a mean there too."""
     seeds = [RANDOM_SEED] * RERUNS_WITH_A_CLOCK if attempt.confirmed and not judge.task.noisy else None
     return judge.score(attempt.source or "", split, seeds)
+
+
+def reads_a_clock(task: Task) -> bool:
+    """Whether a task's verifier may. Times are often rounded, so they can repeat by chance."""
+    return may_vary(files.read(Path(task.verifier))) if task.verifier.endswith(".py") else False
 
 
 def wins(gains: Sequence[float]) -> bool:
@@ -87,12 +93,9 @@ class Referee:
             return False
         if self.solution_holds(attempt):
             return True
-        clocks = may_vary(attempt.source or "") or (self.task.adapter != "algorithmic" and self.verifier_may_vary())
+        clocks = may_vary(attempt.source or "") or reads_a_clock(self.task)
         self.rerun([attempt], RERUNS_WITH_A_CLOCK if clocks else RERUNS, "screen")
         return not self.db.attempt(attempt.id).confirmed
-
-    def verifier_may_vary(self) -> bool:
-        return may_vary(files.read(Path(self.task.verifier)))
 
     def solution_holds(self, attempt: Attempt) -> bool:
         """Whether the stored solution earns the score, however the program came by it."""

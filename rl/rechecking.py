@@ -13,11 +13,12 @@ from upslope.buffers.records import Attempt, Key
 from upslope.envs.judge import Judge, usable_cores
 from upslope.envs.outcome import Outcome, Status
 from upslope.envs.threads import each_of
+from upslope.rl.confirming import reads_a_clock
 from upslope.rl.run import Run
 
 LAST_DIGITS = 1e-9  # How far another version of a library may move a score.
 OTHERS, SECONDS = 24, 10.0  # Beside the seed and the best: at most so many programs, which took at most so long.
-TRIES, NOISY_SEEDS = 3, 4
+TRIES, TRIES_WITH_A_CLOCK, NOISY_SEEDS = 3, 8, 4
 FAR_FACTOR, FAR_DEVIATIONS = 3, 10  # A busy machine moves a time by less.
 
 
@@ -51,7 +52,9 @@ def _sample(run: Run, judge: Judge) -> list[Stored]:
     has_solutions = db.details(seed.id).solution is not None
     for other in map(db.attempt, db.across_scores(task.id, OTHERS)):
         # Without its solution, an optimiser that turns a last digit into another answer would look like a change.
-        comparable = not (seed.confirmed or other.confirmed) and (db.details(other.id).solution or not has_solutions)
+        comparable = not (seed.confirmed or other.confirmed) and (
+            db.details(other.id).solution is not None or not has_solutions
+        )
         if comparable and (seconds := seconds + other.seconds) <= SECONDS:
             names.setdefault(other.id, f"a program of step {Key.of(other.id).step}")
     sample = [Stored(names[id], db.attempt(id), db.details(id).solution, db.reruns(id)) for id in sorted(names)]
@@ -70,16 +73,15 @@ def _moved(stored: Stored, judge: Judge) -> str | None:
         found = f"`{now.status}`" if now.score is None else repr(now.score)
         return f"{stored.name} of {judge.task.id} gets {found} in place of {before!r}"
 
-    if stored.solution is not None and not stored.reruns:
-        if first.solution == stored.solution:
-            return told(first)
-        if checked := judge.reverify(stored.solution):
-            is_optimiser = attempt.origin != "seed" or may_vary(source)
-            if not agree(checked.score, before) or is_optimiser:
-                return None if agree(checked.score, before) else told(checked)
-    if may_vary(source) and not stored.reruns:
-        return None
-    scores = [first.score, *(judge.score(source, seeds=seeds).score for _ in range(TRIES - 1))]
+    if not stored.reruns and (stored.solution is None or first.solution != stored.solution):
+        checked = None if stored.solution is None else judge.reverify(stored.solution)
+        if checked and not agree(checked.score, before):
+            return told(checked)
+        if may_vary(source) or (checked and attempt.origin != "seed"):
+            return None  # The program may simply have given another answer.
+    # A change gives the same new score each time, and noise does not.
+    tries = TRIES_WITH_A_CLOCK if reads_a_clock(judge.task) and not stored.reruns else TRIES
+    scores = [first.score, *(judge.score(source, seeds=seeds).score for _ in range(tries - 1))]
     if stored.reruns and None not in scores and not (seeds and len(set(scores)) == 1):
         return told(first) if all(_is_far(score or 0.0, list(stored.reruns.values())) for score in scores) else None
     return told(first) if len(set(scores)) == 1 else None
