@@ -12,7 +12,9 @@ INSTANCES = {"train": "the whole training set", "held-out": "the held-out instan
 UNCONFINED = "Programs of {} ran without confinement, so one could have forged its score or read held-out instances."
 
 
-def bad_news(task: Task, best: Attempt, scores: Mapping[str, Any], assessed: Mapping[str, Outcome]) -> list[str]:
+def bad_news(
+    task: Task, best: Attempt, scores: Mapping[str, Any], assessed: Mapping[str, Outcome], metrics: Mapping[str, Any]
+) -> list[str]:
     """`scores` are those of `Run.scores`, and `assessed` the program's outcomes on instances beyond the search's."""
     news, program = [], f"The reported program of {task.id}"
     for split, outcome in assessed.items():
@@ -25,6 +27,8 @@ def bad_news(task: Task, best: Attempt, scores: Mapping[str, Any], assessed: Map
             news.append(f"{program} is worse than the seed on {INSTANCES[split]}: {both}.")
     if not scores["score_protected"]:
         news.append((UNCONFINED if task.is_protected else UNPROTECTED).format(task.id))
+    if task.adapter == "openevolve" and "combined_score" not in metrics and len(metrics) > 1:
+        news.append(f"The evaluator of {task.id} gives no `combined_score`, so the score is the mean of its metrics.")
     if scores["best_runs"] > 1:
         news.append(f"{program} does not repeat its score, so that is the mean of {scores['best_runs']} runs.")
         news += ["No program has beaten the seed by more than the noise."] if best.origin == "seed" else []

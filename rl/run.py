@@ -102,7 +102,9 @@ class Run:
                 name, outcome = prefix + split.replace("-", "_"), outcomes.get(split)
                 scores |= {f"{name}_score": outcome and outcome.score, f"{name}_status": outcome and outcome.status}
         scores["score_protected"] = self.is_protected(task)
-        return scores | {"warnings": bad_news(task, best, scores, self.db.assessments(best.id) | dict(assessed))}
+        assessed = self.db.assessments(best.id) | dict(assessed)
+        metrics = self.db.details(best.id).metrics if task.adapter else {}
+        return scores | {"warnings": bad_news(task, best, scores, assessed, metrics)}
 
     def summary(self) -> dict[str, Any]:
         statuses, (tokens, seconds) = self.db.statuses(), self.db.spent()

@@ -12,19 +12,24 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from upslope.buffers.fingerprint import may_vary
+from upslope.buffers.fingerprint import is_deterministic, may_vary
 from upslope.buffers.records import Attempt, Details, Key
 from upslope.envs import sandbox
 from upslope.envs.errors import UserError
 from upslope.envs.judge import Judge
 from upslope.envs.outcome import Outcome
+from upslope.envs.sandbox.protocol import RANDOM_SEED
 from upslope.envs.task import Task, find_file, load_task
 from upslope.rl import confirming, continuing, rechecking
 from upslope.rl.exports.folders import MARK, SOLUTION, replacing, write_result
-from upslope.rl.exports.standalone import runnable
+from upslope.rl.exports.standalone import runnable, seeds_itself
 from upslope.rl.run import CONFIG, Run
 
 DOES_NOT_REPEAT = "Run again, this program may not get its score of {score!r}."
+NEEDS_SEED = (
+    "The score of a program of {} depends on random numbers. Upslope seeds `random` and `numpy.random` with 0 for it, "
+    "and elsewhere it will get another score."
+)
 
 
 class Checked(NamedTuple):
@@ -106,11 +111,25 @@ def _check(run: Run, task: Task, attempt: Attempt, judge: Judge | None) -> Check
         checked = _as_noisy(checked, judge)
     if checked.details.solution is not None and (verified := judge.reverify(checked.details.solution)):
         checked = checked._replace(facts={**checked.facts, "solution_score": verified.score})
-    if repeats or checked.attempt.confirmed:
+    if checked.attempt.confirmed:
         return checked
+    if repeats:
+        return checked._replace(warnings=(NEEDS_SEED.format(task.id),) if _needs_our_seed(attempt, judge) else ())
     now = f"`{fresh.status}`" if fresh.score is None else repr(fresh.score)
     news = f"A program of {task.id} does not repeat its score: it got {attempt.score!r} in the run, and gets {now} now."
     return checked._replace(warnings=(f"{news} {SOLUTION} holds the solution that was verified.",))
+
+
+def _draws_unseeded(task: Task, source: str) -> bool:
+    """Whether a program uses random numbers that nothing in its export sets up again."""
+    return not (seeds_itself(task) or "randomness.py" in task.spec.exports or is_deterministic(source))
+
+
+def _needs_our_seed(attempt: Attempt, judge: Judge) -> bool:
+    """It does not if it seeds its own generator."""
+    if not _draws_unseeded(judge.task, source := attempt.source or "") or may_vary(source):
+        return False
+    return not rechecking.agree(judge.score(source, seeds=[RANDOM_SEED + 1]).score, attempt.score)
 
 
 def _as_noisy(checked: Checked, judge: Judge) -> Checked:
@@ -127,7 +146,8 @@ def _as_noisy(checked: Checked, judge: Judge) -> Checked:
 def _write(run: Run, task: Task, checked: Checked, folder: Path, insist: bool = False) -> dict[str, Any]:
     attempt, details = checked.attempt, checked.details
     scores = run.scores(task, checked.assessed, attempt)
-    repeats = not (attempt.confirmed or checked.warnings or may_vary(attempt.source or ""))
+    untried = checked.facts.get("rescored") is None and _draws_unseeded(task, attempt.source or "")
+    repeats = not (attempt.confirmed or checked.warnings or untried or may_vary(attempt.source or ""))
     result = {
         "warnings": [*checked.warnings, *scores.pop("warnings")],
         "task": task.id,

@@ -52,10 +52,16 @@ if {alone}:
 """
 
 
+def seeds_itself(task: Task) -> bool:
+    """Whether an exported program can be run alone, and then sets up its random numbers."""
+    return not task.adapter and bool(task.spec.main or "__main__" in task.seed)
+
+
 def runnable(task: Task, source: str, warning: str = "") -> str:
     """`warning` says that the program does not repeat its score. It comes first, in the file and when it is run."""
-    if not (task.spec.main or (task.is_protected and "__main__" in task.seed)):
-        return source
+    comment = "".join(f"# {line}\n" for line in textwrap.wrap(warning, 118))
+    if not seeds_itself(task):
+        return source if task.adapter else comment + source  # Another tool's evaluator may judge the text itself.
     seeding = re.sub(r"  # type: .*", "", inspect.getsource(seed_globally))
     opening = OPENING.format(
         environment=PLAIN_ENVIRONMENT,
@@ -69,7 +75,6 @@ def runnable(task: Task, source: str, warning: str = "") -> str:
         opening += AS_MODULE if has_own else ""
         alone = '"_alone" in globals()' if has_own else '__name__ == "__main__"'
         ending = ENDING.format(alone=alone, main=task.fill(task.spec.main or ""))
-    comment = "".join(f"# {line}\n" for line in textwrap.wrap(warning, 118))
     at = _after_future_imports(source)
     return f"{comment}{source[:at]}{opening}\n\n{source[at:].rstrip()}\n{ending}"
 

@@ -141,6 +141,11 @@ def test_a_score_is_never_guessed(of_seed, of_child, named):
     assert outcome.status == "invalid" and named in outcome.feedback
 
 
+def test_a_mean_of_metrics_is_said_to_be_one(server):
+    summary = api.search(folder("def evaluate(path): return {'a': 1, 'b': 2}"), endpoint=server.url, steps=0)
+    assert summary["best_score"] == 1.5 and "mean of its metrics" in summary["warnings"][-1]
+
+
 def test_settings_carry_over_the_rest_are_listed_once_and_its_endpoint_is_never_called(server):
     with chat_server() as theirs:
         config = f"""

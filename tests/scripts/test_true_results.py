@@ -141,6 +141,14 @@ def test_an_export_repeats_its_score_however_it_draws_random_numbers(tmp_path):
     assert [(done.stdout, done.stderr) for done in map(alone, ["out", "run/best"])] == [(f"{best}\n", "")] * 2
 
 
+@pytest.mark.parametrize(("generator", "repeats"), [("random", False), ("random.Random(5)", True)])
+def test_an_export_that_cannot_set_up_its_random_numbers_says_so(guess, generator, repeats):
+    search(guess, [f"import random\ndef guess(): return {generator}.random()"])
+    result = api.export("run", "out")["tasks"]["guess"]
+    assert result["step"] == 1 and result["repeats_its_score"] == repeats == (not result["warnings"])
+    assert Path("out/program.py").read_text().startswith("# Run again") != repeats
+
+
 def test_an_export_prints_its_whole_answer():
     search("autocorr-1", ["def construct():\n    return 1 / np.sqrt(np.arange(2000) + 300)\n"])
     Path("printed.json").write_text(alone("run/best").stdout)
