@@ -94,15 +94,12 @@ class Run:
         for name, attempt in (("seed", seed), ("best", best)):
             runs = self.db.reruns(attempt.id).values()
             scores |= {f"{name}_runs": attempt.confirmed or 1, f"{name}_spread": stdev(runs) if len(runs) > 1 else None}
-        for prefix, outcomes in (
-            ("", self.db.assessments(best.id) | dict(assessed)),
-            ("seed_", self.db.assessments(seed.id)),
-        ):
+        assessed = self.db.assessments(best.id) | dict(assessed)
+        for prefix, outcomes in (("", assessed), ("seed_", self.db.assessments(seed.id))):
             for split in self.splits(task):
                 name, outcome = prefix + split.replace("-", "_"), outcomes.get(split)
                 scores |= {f"{name}_score": outcome and outcome.score, f"{name}_status": outcome and outcome.status}
         scores["score_protected"] = self.is_protected(task)
-        assessed = self.db.assessments(best.id) | dict(assessed)
         metrics = self.db.details(best.id).metrics if task.adapter else {}
         return scores | {"warnings": bad_news(task, best, scores, assessed, metrics)}
 

@@ -93,7 +93,8 @@ def evaluate(source: str, driver: Any, params: dict[str, Any], task: Task, surve
             break
         later = driver.call_evaluator(stage, {})
         if "metrics" not in later:  # The score of the stages before it stands.
-            folders.result(later if survey else {}, None)
+            if survey:  # A missing module or a closed file is the task's fault, and raises.
+                folders.result(later, None)
             metrics, artifacts = metrics | {f"{stage.removeprefix('evaluate_')}_passed": 0.0}, artifacts | later
             break
         both = (*metrics.items(), *later["metrics"].items())

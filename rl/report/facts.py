@@ -110,13 +110,13 @@ def errors(run: Run) -> list[tuple[int, str, str]]:
 def picture(run: Run, task: Task) -> tuple[bytes | None, str]:
     """The picture, or why there is none."""
     best = run.best(task)
+    details = run.db.details(best.id)
     # A picture of results by instance needs nothing that a new version of a built-in task has changed.
     now = continuing.as_it_is_now(run, task)
-    if not now and task.is_built_in and run.db.details(best.id).solution is None:
+    if not now and task.is_built_in and details.solution is None:
         now = load_task(task.id)
     if not now:
         return None, "There is no picture, because the task has changed or gone."
-    details = run.db.details(best.id)
     if details.solution is None and not details.instances:
         return None, ""
     try:
