@@ -132,7 +132,7 @@ def _numbers(metrics: Mapping[str, Any]) -> list[str]:
 
 
 def _gate(metrics: Mapping[str, Any], features: list[str]) -> float:
-    """What a cascade compares with its threshold, and a checkpoint's programs are ordered by."""
+    """What a cascade compares with its threshold."""
     return 0.0 if isinstance(score := _score(metrics, features, [], True), str) else score
 
 
@@ -152,7 +152,12 @@ def checkpoint_programs(folder: Path) -> list[str] | None:
         metrics: dict[str, Any] = {}
 
     programs = [files.convert(files.read(path, json.loads), Program, str(path)) for path in paths]
-    return [program.code for program in sorted(programs, key=lambda program: -_gate(program.metrics, []))]
+
+    def rank(program: Program) -> float:
+        """A program without a score comes last, also where scores are below zero."""
+        return math.inf if isinstance(score := _score(program.metrics, [], [], True), str) else -score
+
+    return [program.code for program in sorted(programs, key=rank)]
 
 
 def _flat(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

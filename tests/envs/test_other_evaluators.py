@@ -10,6 +10,7 @@ import pytest
 from helpers import as_json, chat_server, history, need, refusal, upslope, write_files
 
 from upslope import api
+from upslope.envs.adapters import openevolve
 
 SEED = "# EVOLVE-BLOCK-START\ndef guess():\n    x = 0.1\n    return x\n# EVOLVE-BLOCK-END\n"
 LOADS = "import runpy\ndef x(path): return runpy.run_path(path)['guess']()\n"
@@ -118,6 +119,9 @@ def test_a_program_reads_only_what_the_evaluator_needs():
             for reading in (f"open('{task}/{name}').read()", f"open('{name}').read()"):
                 outcome = judge.score(f"raise Exception({reading})")
                 assert outcome.status == "error" and "sk-secret" not in outcome.feedback and "Errno" in outcome.feedback
+        assert judge.score(guessing(f"len(open('{task}/evaluator.py').read())")).score > 0
+        linked = f"import os\nos.symlink('{task}/.env', 'link')\n" + guessing("open('link')")
+        assert "Permission denied: 'link'" in judge.score(linked).feedback
         for name in ("evaluator.py", "new.py"):
             assert "PermissionError" in judge.score(guessing(f"open('{task}/{name}', 'a')")).feedback
         with pytest.raises(api.UserError, match=r"reads .*rare\.txt.*--param read="):
@@ -239,3 +243,11 @@ def test_real_examples_get_openevolves_scores(name):
         pytest.skip("UPSLOPE_OPENEVOLVE is not set")
     outcome, (score, noise) = api.score(Path(root, "examples", name)), EXAMPLES[name]
     assert outcome.score == pytest.approx(score, abs=noise + 1e-6), outcome.feedback
+
+
+def test_a_checkpoints_programs_without_a_score_come_after_negative_scores(tmp_path):
+    scores = {"none": {}, "worse": {"combined_score": -5}, "text": {"error": "x"}, "better": {"combined_score": -1}}
+    (tmp_path / "programs").mkdir()
+    for name, metrics in scores.items():
+        (tmp_path / "programs" / f"{name}.json").write_text(json.dumps({"code": name, "metrics": metrics}))
+    assert openevolve.checkpoint_programs(tmp_path) == ["better", "worse", "none", "text"]
