@@ -20,8 +20,8 @@ def ours(work: Work) -> list[float]:
     from upslope.rl.defaults import complete
     from upslope.rl.generators.local import Local
     from upslope.rl.generators.policy import Job
-    from upslope.rl.model import Model
-    from upslope.rl.trainer import Batch, Rollout, Trainer
+    from upslope.rl.training.model import Model
+    from upslope.rl.training.trainer import Batch, Rollout, Trainer
 
     settings = {"model": work["model"], "dtype": work["dtype"], "device": work["device"], "generator": "transformers"}
     config = complete(settings | {"context": 8192, "reply_tokens": work["tokens"], "learning_rate": 1e-5}, learns=True)

@@ -12,10 +12,10 @@ from common import OURS, output_of, result_of, spread
 from searches import EDIT, SEED, instant_server
 
 from upslope.buffers.records import Attempt, Key, Prompt, Seconds
-from upslope.envs.judge import Judge
+from upslope.envs.loading import load_tasks
 from upslope.envs.outcome import Outcome, Status
-from upslope.envs.task import load_tasks
-from upslope.rl.launch import open_search
+from upslope.envs.verify.pool import VerifierPool
+from upslope.rl.runs.launch import open_search
 
 STEP = 512  # Attempts, as in ThetaEvolve.
 # Its solution is its score, so that a made-up outcome passes the check that a best program gets.
@@ -100,7 +100,7 @@ def cache() -> None:
         "one trace at capacity 4,897": ({"capacity": 4897}, ["trace.txt"]),
     }
     for name, (params, data) in cases.items():
-        with Judge(load_tasks(["cache"], params, data)[0], workers=1) as judge:
+        with VerifierPool(load_tasks(["cache"], params, data)[0], workers=1) as judge:
             outcomes = [judge.score(LRU, "all" if data else "train") for _ in range(4)]
         first, *rates = [sum(each["requests"] for each in o.instances or []) / o.seconds for o in outcomes]
         print(f"cache, {name}: {spread(rates, '/s')}; with the baselines, {first:,.0f} /s", flush=True)

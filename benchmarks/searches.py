@@ -14,8 +14,9 @@ from typing import Any
 
 from common import HERE, OURS, PEERS, in_turn, output_of, ratio, result_of
 
-from upslope.envs.judge import Judge, usable_cores
-from upslope.envs.task import load_tasks
+from upslope.envs.loading import load_tasks
+from upslope.envs.machine import usable_cores
+from upslope.envs.verify.pool import VerifierPool
 
 EVALUATOR = Path(os.environ.get("OPENEVOLVE_EVALUATOR") or HERE / "peer_evaluator.py").resolve()
 PEER_ENVIRONMENT = os.environ | {"OPENAI_API_KEY": "none", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
@@ -83,7 +84,7 @@ def score() -> float:
 evaluate, start = runpy.run_path({str(EVALUATOR)!r})["evaluate"], time.perf_counter()
 assert all(evaluate("program.py")["combined_score"] > 0 for _ in range(8))
 print((time.perf_counter() - start) / 8)"""
-    with Judge(load_tasks(["circle-packing"])[0], workers=1) as judge:
+    with VerifierPool(load_tasks(["circle-packing"])[0], workers=1) as judge:
         judge.score(source)
 
         def ours() -> float:

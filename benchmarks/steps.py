@@ -10,10 +10,10 @@ from typing import Any
 from common import HERE, OURS, PEERS, ratio, result_of
 
 from upslope.buffers.records import Attempt
-from upslope.envs.task import load_tasks
+from upslope.envs.loading import load_tasks
 from upslope.rl import prompts
 from upslope.rl.defaults import EDIT_TOKENS, MACHINE, SMALL_MODEL
-from upslope.rl.edits import line
+from upslope.rl.small import line
 
 MODEL = MACHINE["cpu"]["model"]
 LONG_LAYERS = 6
@@ -23,7 +23,7 @@ QWEN3_4B |= {"num_attention_heads": 32, "num_key_value_heads": 8, "head_dim": 12
 
 def step(dtype: str = "float32") -> float:
     """The CPU default's `line` edits, on the prompts of a run's first steps on circles."""
-    from upslope.rl.chat import Chat
+    from upslope.rl.training.chat import Chat
 
     (task,), chat, random = load_tasks(["circle-packing"]), Chat(MODEL), Random(0)
     parent = Attempt(0, task.id, "seed", source=task.seed)
@@ -69,7 +69,7 @@ def growth() -> None:
     import torch
     from torch.profiler import ProfilerActivity, profile
 
-    from upslope.rl.sharing import Tree
+    from upslope.rl.training.prefix_attention import Tree
 
     for replies in (2, 4, 8, 16):
         tree = Tree([[0] * 2000 + [n + 1] * 8000 for n in range(replies)], torch.device("cpu"))

@@ -7,16 +7,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from upslope.envs import adapters
+from upslope.envs import formats
 from upslope.envs.errors import UserError
-from upslope.envs.task import built_in_ids, load_task
+from upslope.envs.loading import built_in_ids, load_task
 
 DEPTH, MAX_FOLDERS = 5, 20_000
 PARTS = re.compile(r"(.+)@(train|held-out)")
 
 
 def is_task(folder: Path) -> bool:
-    return (folder / "task.toml").is_file() or bool(adapters.format_of(folder))
+    return (folder / "task.toml").is_file() or bool(formats.format_of(folder))
 
 
 def members(name: str) -> list[str] | None:

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from upslope.envs.errors import UserError
 from upslope.envs.task import Task
-from upslope.rl import checkpoints, sizing
 from upslope.rl.config import LIMITS, Config, Settings, as_config, checked
+from upslope.rl.training import checkpoints, memory_plan
 
 MACHINE: dict[str, Settings] = {
     "cpu": {"model": "HuggingFaceTB/SmolLM2-135M-Instruct"},
@@ -60,8 +60,8 @@ def complete(given: Settings, learns: bool, tasks: Sequence[Task] = ()) -> Confi
         settings["model"], parameters, context = describe(as_config(given))
         return as_config(_for_model(settings, parameters, context, {"steps": 10}, tasks))
 
-    from upslope.rl import model
     from upslope.rl.generators.colocated import python_with_vllm
+    from upslope.rl.training import model
 
     device = settings.setdefault("device", "cuda" if model.has_gpu() else "cpu")
     served_context = None
@@ -77,8 +77,8 @@ def complete(given: Settings, learns: bool, tasks: Sequence[Task] = ()) -> Confi
     context = min(filter(None, (shape.context, served_context)), default=None)
     settings = _for_model(settings, shape.parameters, context, {"minutes": 5 if device == "cpu" else 60}, tasks)
     if device == "cuda":
-        division = sizing.divide(shape, config := as_config(settings), learns, free=model.gpu_memory()[0])
-        fitted = sizing.settings_that_fit(division, config, given)
+        division = memory_plan.divide(shape, config := as_config(settings), learns, free=model.gpu_memory()[0])
+        fitted = memory_plan.settings_that_fit(division, config, given)
         settings = fitted | settings | {"context": fitted["context"]}
     return as_config(settings)
 

@@ -11,18 +11,21 @@ from random import Random
 from typing import Any
 
 from upslope.buffers.records import Attempt, Prompt
-from upslope.envs import cluster
 from upslope.envs.errors import UserError
-from upslope.envs.judge import Judge
 from upslope.envs.outcome import Outcome
 from upslope.envs.task import Task
-from upslope.rl import launch, prompts, sizing, starting, warm
+from upslope.envs.verify import cluster
+from upslope.envs.verify.pool import VerifierPool
+from upslope.rl import prompts, warm
 from upslope.rl.config import Config, Settings, as_settings
-from upslope.rl.edits import FORMATS, move
-from upslope.rl.generators.chance import Chance
+from upslope.rl.edits import FORMATS
 from upslope.rl.groups import room_for_prompt
-from upslope.rl.run import locked
-from upslope.rl.tuner import trials_per_step
+from upslope.rl.runs import create, launch
+from upslope.rl.runs.run import locked
+from upslope.rl.small import move
+from upslope.rl.small.random_generator import RandomGenerator
+from upslope.rl.small.tuner import trials_per_step
+from upslope.rl.training import memory_plan
 
 
 def plan(given: Settings, learns: bool) -> dict[str, Any]:
@@ -34,7 +37,7 @@ def plan(given: Settings, learns: bool) -> dict[str, Any]:
         if folder.is_dir() and any(folder.iterdir()):
             stack.enter_context(locked(folder))
         config, judges, examined = launch.prepare(folder, given, learns, stack, lambda _: None)
-        seeds = {id: examined[id].seeds[0] if examined else starting.score_seeds(judges[id])[0] for id in judges}
+        seeds = {id: examined[id].seeds[0] if examined else create.score_seeds(judges[id])[0] for id in judges}
         size = _measure(config)
         for id, judge in judges.items():
             _check_prompt(judge.task, seeds[id], config, size)
@@ -51,14 +54,14 @@ def plan(given: Settings, learns: bool) -> dict[str, Any]:
 def _measure(config: Config) -> Callable[[Prompt], int]:
     """How the run would count a prompt's tokens. Finding out also shows that the model is there."""
     if config.generator == "random":
-        return Chance().size
+        return RandomGenerator().size
     if config.endpoint:
         from upslope.rl.generators.endpoint import Endpoint, describe
 
         describe(config)
         return Endpoint(config).size
-    from upslope.rl.chat import Chat
     from upslope.rl.generators import colocated, vllm
+    from upslope.rl.training.chat import Chat
 
     if config.vllm_server:
         vllm.describe_server(config)
@@ -79,7 +82,7 @@ def _check_prompt(task: Task, seed: Outcome, config: Config, size: Callable[[Pro
     )
 
 
-def _scoring(judge: Judge, seed: Outcome, config: Config) -> dict[str, Any]:
+def _scoring(judge: VerifierPool, seed: Outcome, config: Config) -> dict[str, Any]:
     spec, workers = judge.task.spec, len(judge.workers)
     turns = math.ceil(config.parents * config.samples / workers)
     turns += math.ceil(trials_per_step(config) / workers)
@@ -90,13 +93,13 @@ def _scoring(judge: Judge, seed: Outcome, config: Config) -> dict[str, Any]:
 def _gpu(config: Config, learns: bool) -> dict[str, Any]:
     import torch
 
-    from upslope.rl import model
+    from upslope.rl.training import model
 
     query = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
     driver = subprocess.run(query, capture_output=True, text=True).stdout.split()[:1] if shutil.which(query[0]) else []
-    division = sizing.divide(model.describe(config.model or ""), config, learns, model.gpu_memory()[0])
+    division = memory_plan.divide(model.describe(config.model or ""), config, learns, model.gpu_memory()[0])
     parts = {"free": division.free, "weights": division.weights, "adapter": division.adapter, "vllm": division.engine}
-    memory = {name: size / sizing.GIB for name, size in (parts | {"cache": division.cache}).items()}
+    memory = {name: size / memory_plan.GIB for name, size in (parts | {"cache": division.cache}).items()}
     return {
         "device": torch.cuda.get_device_name(),
         "driver": " ".join([*driver, f"CUDA {torch.version.cuda}"]),
@@ -107,7 +110,7 @@ def _gpu(config: Config, learns: bool) -> dict[str, Any]:
 def _cpu(config: Config, learns: bool) -> dict[str, Any]:
     import psutil
 
-    from upslope.rl import model
+    from upslope.rl.training import model
 
-    division = sizing.divide(model.describe(config.model or ""), config, learns, psutil.virtual_memory().available)
-    return {"memory": {name: getattr(division, name) / sizing.GIB for name in ("free", "weights", "adapter")}}
+    division = memory_plan.divide(model.describe(config.model or ""), config, learns, psutil.virtual_memory().available)
+    return {"memory": {name: getattr(division, name) / memory_plan.GIB for name in ("free", "weights", "adapter")}}

@@ -9,10 +9,11 @@ from upslope.envs.outcome import Status
 from upslope.envs.task import Task
 from upslope.rl import prompts, warm
 from upslope.rl.config import Config
-from upslope.rl.edits import FORMATS, move
+from upslope.rl.edits import FORMATS
 from upslope.rl.edits.plan import NoEdit, Plan
 from upslope.rl.population import Population
-from upslope.rl.scoring import Scorer
+from upslope.rl.runs.scoring import Scorer
+from upslope.rl.small import move
 
 OPENED = 0.4  # The share of replies that get an opener, where the edit has some.
 OPENER_TOKENS = 16

@@ -8,19 +8,20 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from upslope.buffers.records import Attempt
-from upslope.rl import checkpoints, continuing, tracking
 from upslope.rl.config import Config, Settings, as_config
+from upslope.rl.exports.best import Results
 from upslope.rl.generators import Generator
-from upslope.rl.generators.chance import Chance
-from upslope.rl.launch import open_search
-from upslope.rl.progress import Budget, Progress
-from upslope.rl.results import Results
-from upslope.rl.run import Run
+from upslope.rl.runs import resume, tracking
+from upslope.rl.runs.budget import Budget, Progress
+from upslope.rl.runs.launch import open_search
+from upslope.rl.runs.run import Run
 from upslope.rl.search import Search
+from upslope.rl.small.random_generator import RandomGenerator
+from upslope.rl.training import checkpoints
 
 if TYPE_CHECKING:
-    from upslope.rl.team import Team
-    from upslope.rl.trainer import Batch
+    from upslope.rl.training.trainer import Batch
+    from upslope.rl.training.worker_group import WorkerGroup
 
 MOST_REMARKS = 5  # Tasks. `check` shows those of the rest.
 Report = Callable[[Progress | str], None]
@@ -30,14 +31,14 @@ def execute(given: Settings, learns: bool, report: Report) -> dict[str, Any] | N
     """Run `train` or `search` to its limit. Returns the run's summary; of several processes, only the first does."""
     if int(os.environ.get("WORLD_SIZE", "1")) == 1:
         return lead(given, learns, report)
-    from upslope.rl import model, team
+    from upslope.rl.training import model, worker_group
 
     on_cpu = given.get("device") == "cpu" or not model.has_gpu()
-    with team.joined(on_cpu, as_config(given).collective_seconds) as ours:
+    with worker_group.joined(on_cpu, as_config(given).collective_seconds) as ours:
         return lead(given, learns, report, ours) if ours else None
 
 
-def lead(given: Settings, learns: bool, report: Report, team: "Team | None" = None) -> dict[str, Any]:
+def lead(given: Settings, learns: bool, report: Report, team: "WorkerGroup | None" = None) -> dict[str, Any]:
     with open_search(given, learns, report) as search, ExitStack() as stack:
         run = search.run
         report(_opening(run, team.processes if team else 1))
@@ -48,7 +49,7 @@ def lead(given: Settings, learns: bool, report: Report, team: "Team | None" = No
                 track(progress)
                 results.refresh()
 
-            run.db.forget_rollouts((behind := continuing.updates_missing(run)).start - 1)
+            run.db.forget_rollouts((behind := resume.updates_missing(run)).start - 1)
             if behind or Budget(run).goes_on():
                 if learns:
                     train(search, _generator(search, team, stack), behind, each_step)
@@ -63,7 +64,7 @@ def explore(run: Run, step: Callable[[bool], Sequence[Attempt]], report: Report)
         report(budget.charge(step(budget.may_run_ahead())))
 
 
-def train(search: Search, team: "Team", behind: range, report: Report) -> None:
+def train(search: Search, team: "WorkerGroup", behind: range, report: Report) -> None:
     run, db, config, trainer = search.run, search.db, search.config, team.actor.trainer
     assert trainer
 
@@ -96,7 +97,7 @@ def train(search: Search, team: "Team", behind: range, report: Report) -> None:
     trainer.learn(batches())
 
 
-def _frozen_step(search: Search, team: "Team | None", stack: ExitStack) -> Callable[[bool], Sequence[Attempt]]:
+def _frozen_step(search: Search, team: "WorkerGroup | None", stack: ExitStack) -> Callable[[bool], Sequence[Attempt]]:
     if not search.config.strategy:
         return partial(search.step, _generator(search, team, stack))
     from upslope.rl.ideation.step import Ideation
@@ -105,24 +106,24 @@ def _frozen_step(search: Search, team: "Team | None", stack: ExitStack) -> Calla
     return lambda _: ideation.step()
 
 
-def _generator(search: Search, team: "Team | None", stack: ExitStack) -> Any:
+def _generator(search: Search, team: "WorkerGroup | None", stack: ExitStack) -> Any:
     if search.config.endpoint or search.config.generator == "random":
         return _frozen(search.config, search.run, stack)
-    from upslope.rl.team import Team
+    from upslope.rl.training.worker_group import WorkerGroup
 
-    team = team or Team()
+    team = team or WorkerGroup()
     team.assemble(search.run, search.scorer.judges, stack)
     return team
 
 
 def _frozen(config: Config, run: Run, stack: ExitStack) -> Generator:
     if config.generator == "random":
-        return Chance()
+        return RandomGenerator()
     if config.endpoint:
         from upslope.rl.generators.endpoint import Endpoint
 
         return Endpoint(config)
-    from upslope.rl.actor import Actor
+    from upslope.rl.training.actor import Actor
 
     return Actor(config, run.folder, False, stack).generator
 

@@ -10,7 +10,7 @@ from upslope.buffers.records import Attempt, Key
 from upslope.buffers.samplers import Diverse, Entry, Islands, Puct, Rank, Sampler, Seeds, Walker
 from upslope.rl import warm
 from upslope.rl.config import Config
-from upslope.rl.run import Run
+from upslope.rl.runs.run import Run
 
 PROGRESS = 0.01  # The least gain that ends a stall, as a share of the gain over the seed.
 

@@ -8,14 +8,14 @@ from upslope.buffers.fingerprint import fingerprint
 from upslope.buffers.records import Attempt, Key, Prompt, Rollout, Seconds
 from upslope.envs.outcome import Status
 from upslope.rl import rewards
-from upslope.rl.confirming import confirm
 from upslope.rl.edits.plan import NoEdit
 from upslope.rl.generators import Generator, Reply, Request
 from upslope.rl.groups import Group, Groups
 from upslope.rl.population import Population
-from upslope.rl.run import Run
-from upslope.rl.scoring import Scorer
-from upslope.rl.tuner import Tuner
+from upslope.rl.runs.confirming import confirm
+from upslope.rl.runs.run import Run
+from upslope.rl.runs.scoring import Scorer
+from upslope.rl.small.tuner import Tuner
 
 
 class Search:

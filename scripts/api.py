@@ -11,15 +11,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from upslope.envs.errors import MachineError, UserError
-from upslope.envs.judge import Judge
+from upslope.envs.loading import load_tasks
 from upslope.envs.outcome import Outcome, Split
 from upslope.envs.suites import members
-from upslope.envs.task import load_tasks
+from upslope.envs.verify.pool import VerifierPool
 from upslope.rl.config import Settings, as_config, gather
 
 if TYPE_CHECKING:
-    from upslope.rl.progress import Progress
-    from upslope.rl.queries import Queries
+    from upslope.rl.runs.budget import Progress
+    from upslope.rl.runs.queries import Queries
 
 __all__ = [
     "MachineError",
@@ -60,8 +60,9 @@ def search(task: Name | Sequence[Name] | None = None, progress: Watcher = _silen
 def ideate(
     task: Name | None = None, progress: Watcher = _silent, solutions: int | None = None, **settings: Any
 ) -> dict[str, Any]:
-    from upslope.rl import launch, loop
-    from upslope.rl.run import Run, exists
+    from upslope.rl import loop
+    from upslope.rl.runs import launch
+    from upslope.rl.runs.run import Run, exists
 
     given = _given(task, {"attempts": solutions} | settings)
     given |= {"words": str(Path(given["words"]).expanduser().resolve())} if "words" in given else {}
@@ -73,7 +74,7 @@ def ideate(
 
 
 def score(task: Name, source: str | None = None, split: Split | None = None, **settings: Any) -> Outcome:
-    """Judge a program's text, by default the seed's."""
+    """VerifierPool a program's text, by default the seed's."""
     with judge(task, **settings) as opened:
         if source is None and not opened.task.seed:
             raise UserError(f"{opened.task.id} has no seed, so name a program to score.")
@@ -82,13 +83,13 @@ def score(task: Name, source: str | None = None, split: Split | None = None, **s
         )
 
 
-def judge(task: Name, **settings: Any) -> Judge:
+def judge(task: Name, **settings: Any) -> VerifierPool:
     """For many programs: `with judge(task) as j: j.score(source)` keeps the sandbox warm."""
     config = as_config(_given(task, settings))
     if members(config.task[0]):
         raise UserError(f"{task} is a suite. Name one of its problems.")
     (loaded,) = load_tasks(config.task, config.param, config.data, config.timeout)
-    return Judge(loaded, config.sandbox, config.workers or 1)
+    return VerifierPool(loaded, config.sandbox, config.workers or 1)
 
 
 def evaluate(
@@ -111,8 +112,8 @@ def study(
 @contextmanager
 def open_run(folder: Name) -> Iterator["Queries"]:
     """A run as it is at this moment, also while it goes on."""
-    from upslope.rl.queries import Queries
-    from upslope.rl.run import Run
+    from upslope.rl.runs.queries import Queries
+    from upslope.rl.runs.run import Run
 
     with Run.open(Path(folder).expanduser()) as run:
         yield Queries(run)

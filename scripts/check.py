@@ -3,13 +3,13 @@
 import argparse
 
 from upslope import flags
-from upslope.envs.checks import check
 from upslope.envs.errors import MachineError, UserError
-from upslope.envs.judge import Judge
+from upslope.envs.loading import load_tasks
 from upslope.envs.suites import members
-from upslope.envs.task import load_tasks
+from upslope.envs.verify.checks import check
+from upslope.envs.verify.pool import VerifierPool
 from upslope.rl.config import Config, as_config
-from upslope.rl.edits.sites import sites
+from upslope.rl.small.sites import sites
 from upslope.terminal import Answer, say, table
 
 
@@ -55,9 +55,9 @@ def _check(name: str, config: Config) -> Answer:
                 ["", "for a small model", "the seed does not suit `line` edits, which change Python's expressions"]
             )
         if task.spec.resume:
-            from upslope.rl.edits import move
+            from upslope.rl.small import move
 
-            with Judge(task, config.sandbox, workers=1) as judge:
+            with VerifierPool(task, config.sandbox, workers=1) as judge:
                 obstacle = move.obstacle(judge, seed.solution)
             rows.append(["", "moves", f"cannot be used: {obstacle}" if obstacle else "work"])
     passed = all(finding.passed for finding in findings)

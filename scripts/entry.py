@@ -20,7 +20,7 @@ def _under_launcher() -> None:
     """Undo two things about `accelerate launch`: it allows one thread, and its death would go unnoticed."""
     import psutil
 
-    from upslope.rl.parent import end_with
+    from upslope.envs.watchdog import end_with
 
     launcher = psutil.Process(os.getppid())
     if "OMP_NUM_THREADS" not in launcher.environ():

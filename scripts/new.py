@@ -6,7 +6,8 @@ from pathlib import Path
 
 from upslope.envs import files
 from upslope.envs.errors import UserError
-from upslope.envs.task import BUILT_IN, built_in_ids
+from upslope.envs.loading import built_in_ids
+from upslope.envs.task import BUILT_IN
 from upslope.terminal import Answer
 
 FILES = ("task.toml", "seed.py", "evaluate.py")

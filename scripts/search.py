@@ -14,7 +14,7 @@ from upslope.rl.config import IDEATION
 from upslope.terminal import Answer, duration, other_scores, say, score_of, table, warnings
 
 if TYPE_CHECKING:
-    from upslope.rl.progress import Progress
+    from upslope.rl.runs.budget import Progress
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

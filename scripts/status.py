@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from upslope.rl.run import Run, is_running
+from upslope.rl.runs.run import Run, is_running
 from upslope.terminal import Answer, diversity, duration, other_scores, score_of, table, warnings
 
 

@@ -2,7 +2,7 @@
 
 import argparse
 
-from upslope.envs.task import built_in_ids, load_tasks
+from upslope.envs.loading import built_in_ids, load_tasks
 from upslope.terminal import Answer, table
 
 

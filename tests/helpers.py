@@ -19,9 +19,9 @@ from pathlib import Path
 import psutil
 import pytest
 
-from upslope.envs.judge import Judge
-from upslope.envs.task import load_tasks
-from upslope.rl.run import Run
+from upslope.envs.loading import load_tasks
+from upslope.envs.verify.pool import VerifierPool
+from upslope.rl.runs.run import Run
 
 ROOT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent
@@ -55,7 +55,7 @@ def write_files(folder, files):
 
 def judge_of(name, params=None, data=(), **options):
     (task,) = load_tasks([str(name)], params or {}, list(map(str, data)))
-    return Judge(task, **{"workers": 1} | options)
+    return VerifierPool(task, **{"workers": 1} | options)
 
 
 def reference(*parts):

@@ -10,7 +10,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
 from upslope.buffers.records import Attempt
-from upslope.envs.task import load_tasks
+from upslope.envs.loading import load_tasks
 from upslope.rl import prompts
 from upslope.rl.edits import FORMATS
 from upslope.rl.generators.policy import END_OF_THOUGHT

@@ -124,7 +124,7 @@ class Sandbox:
         # Some Pythons cannot start without these. The warden drops them before it forks.
         environment |= {name: os.environ[name] for name in ("LD_LIBRARY_PATH", "HOME") if name in os.environ}
         environment |= {name: os.environ[name] for name in self.policy.variables if name in os.environ}
-        self.process, channel = spawn("upslope.envs.sandbox.warden", environment)
+        self.process, channel = spawn("upslope.envs.sandbox.forkserver", environment)
         channel.send(msgspec.msgpack.encode(self.policy))
         if obstacle := channel.receive().decode():
             raise UserError(obstacle)

@@ -14,13 +14,16 @@ import msgspec
 
 from upslope.envs import files
 from upslope.envs.errors import MachineError
-from upslope.envs.judge import Judge, usable_cores
+from upslope.envs.machine import usable_cores
 from upslope.envs.task import Task
-from upslope.rl import checkpoints, continuing, loop, starting
+from upslope.envs.verify.pool import VerifierPool
+from upslope.envs.watchdog import end_with
+from upslope.rl import loop
 from upslope.rl.analysis.comparison import Cell
 from upslope.rl.config import Settings, as_config
-from upslope.rl.edits import move
-from upslope.rl.parent import end_with
+from upslope.rl.runs import create, resume
+from upslope.rl.small import move
+from upslope.rl.training import checkpoints
 
 
 class Job(NamedTuple):
@@ -37,9 +40,9 @@ class Identity(NamedTuple):
 
 def identity(task: Task, settings: Settings) -> Identity:
     """All that the task's scores depend on. Finding it out also shows that the task can start."""
-    with Judge(task, as_config(settings).sandbox, workers=1) as judge:
-        movable = not move.obstacle(judge, starting.score_seeds(judge)[0].solution)
-        return Identity(task.spec.statement, continuing.identify(task, judge.verifier_files()), movable)
+    with VerifierPool(task, as_config(settings).sandbox, workers=1) as judge:
+        movable = not move.obstacle(judge, create.score_seeds(judge)[0].solution)
+        return Identity(task.spec.statement, resume.identify(task, judge.verifier_files()), movable)
 
 
 def job(
@@ -86,7 +89,8 @@ def _fitting(jobs: Sequence[Job]) -> int:
     """A core and the memory of a small model for each. A GPU or a server is used to the full by one search."""
     import psutil
 
-    from upslope.rl import defaults, model
+    from upslope.rl import defaults
+    from upslope.rl.training import model
 
     distinct: Mapping[str, Job] = {each.cell.arm: each for each in jobs}
     configs = [defaults.complete(each.settings, each.learns) for each in distinct.values()]

@@ -12,7 +12,7 @@ import msgspec
 from upslope.envs import files
 from upslope.rl.analysis import measures, noise
 from upslope.rl.analysis.measures import Curve
-from upslope.rl.run import Run, exists
+from upslope.rl.runs.run import Run, exists
 
 MANIFEST = "comparison.json"
 SCORES = ("best_score", "train_score", "held_out_score", "area", "score_at_k", "avg_at_k")

@@ -6,11 +6,12 @@ from typing import Any
 
 from upslope.envs import suites
 from upslope.envs.errors import UserError
-from upslope.envs.task import load_tasks
-from upslope.rl import checkpoints, loop
+from upslope.envs.loading import load_tasks
+from upslope.rl import loop
 from upslope.rl.analysis import batch, comparison
 from upslope.rl.config import Settings, as_config, as_settings
-from upslope.rl.run import Run, exists
+from upslope.rl.runs.run import Run, exists
+from upslope.rl.training import checkpoints
 
 STEPS, SEEDS, K = 10, 5, 5
 # An adapter has learnt one way of being asked, so by default it is asked in that way.

@@ -10,7 +10,7 @@ from upslope.buffers.records import Attempt
 from upslope.envs import blocks
 from upslope.envs.task import Task
 from upslope.rl import warm
-from upslope.rl.run import Run
+from upslope.rl.runs.run import Run
 
 BRANCHES = (ast.If, ast.IfExp, ast.For, ast.While, ast.ExceptHandler, ast.BoolOp, ast.comprehension, ast.match_case)
 

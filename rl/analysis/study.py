@@ -8,13 +8,14 @@ from msgspec import Meta
 
 from upslope.envs import files, suites
 from upslope.envs.errors import UserError, suggest
-from upslope.envs.judge import Judge
+from upslope.envs.loading import load_tasks, with_whole_path
 from upslope.envs.outcome import Split
-from upslope.envs.task import Task, load_tasks, with_whole_path
+from upslope.envs.task import Task
+from upslope.envs.verify.pool import VerifierPool
 from upslope.rl import loop
 from upslope.rl.analysis import batch, comparison
 from upslope.rl.config import LIMITS, Settings, as_config, checked, parse_yaml, tidied
-from upslope.rl.run import Run
+from upslope.rl.runs.run import Run
 
 SHIPPED = Path(__file__).parents[1] / "studies"
 KINDS: dict[str, Settings] = {
@@ -126,6 +127,6 @@ def _under(task: Task, test: Test, path: Path) -> tuple[Task, Split]:
 
 
 def _tested(folder: Path, task: Task, split: Split) -> float | None:
-    with Run.open(folder) as run, Judge(task, run.config.sandbox, workers=1, hide=[folder]) as judge:
+    with Run.open(folder) as run, VerifierPool(task, run.config.sandbox, workers=1, hide=[folder]) as judge:
         split = split if split == "all" or split in judge.splits() else "search"
         return judge.score(run.best(run.task(task.id)).source or "", split).score

@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from random import Random
 
-from upslope.rl.edits import constant, diff, line, rewrite
+from upslope.rl.edits import diff, rewrite
 from upslope.rl.edits.plan import Plan
+from upslope.rl.small import constant, line
 
 FORMATS: dict[str, Callable[[str, Random], Plan]] = {
     "diff": diff.plan,

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from upslope.envs.errors import UserError, suggest
-from upslope.rl.run import Run
+from upslope.rl.runs.run import Run
 
 FORMS = ("program", "adapter", "merged", "dataset", "frontier-cs")
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import pyarrow as pa
 from pyarrow import parquet
 
-from upslope.rl.queries import Queries, Record
-from upslope.rl.run import Run
+from upslope.rl.runs.queries import Queries, Record
+from upslope.rl.runs.run import Run
 
 ROWS = 5000
 TYPES = dict.fromkeys(["id", "step", "parent", "twin", "tokens"], pa.int64())

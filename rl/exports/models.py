@@ -6,9 +6,9 @@ import yaml
 
 from upslope.envs import files
 from upslope.envs.errors import UserError
-from upslope.rl import checkpoints
 from upslope.rl.analysis.evaluation import trained_on
-from upslope.rl.run import Run
+from upslope.rl.runs.run import Run
+from upslope.rl.training import checkpoints
 
 CARD = """\
 ---
@@ -50,7 +50,7 @@ def merged(run: Run, folder: Path) -> None:
     import peft
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
-    from upslope.rl.chat import loading
+    from upslope.rl.training.chat import loading
 
     with loading(f"the model '{run.config.model}'"):
         base = AutoModelForCausalLM.from_pretrained(run.config.model, dtype="float32")

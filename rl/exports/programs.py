@@ -16,14 +16,15 @@ from upslope.buffers.fingerprint import is_deterministic, may_vary
 from upslope.buffers.records import Attempt, Details, Key
 from upslope.envs import sandbox
 from upslope.envs.errors import UserError
-from upslope.envs.judge import Judge
+from upslope.envs.loading import find_file, load_task
 from upslope.envs.outcome import Outcome
 from upslope.envs.sandbox.protocol import RANDOM_SEED
-from upslope.envs.task import Task, find_file, load_task
-from upslope.rl import confirming, continuing, rechecking
+from upslope.envs.task import Task
+from upslope.envs.verify.pool import VerifierPool
 from upslope.rl.exports.folders import MARK, SOLUTION, replacing, write_result
 from upslope.rl.exports.standalone import runnable, seeds_itself
-from upslope.rl.run import CONFIG, Run
+from upslope.rl.runs import confirming, rechecking, resume
+from upslope.rl.runs.run import CONFIG, Run
 
 DOES_NOT_REPEAT = "Run again, this program may not get its score of {score!r}."
 NEEDS_SEED = (
@@ -77,15 +78,15 @@ def folder_for(run: Run, task: Task, out: Path) -> Path:
 
 
 @contextmanager
-def _judge(run: Run, task: Task) -> Iterator[Judge | None]:
-    if not (now := continuing.as_it_is_now(run, task)):
+def _judge(run: Run, task: Task) -> Iterator[VerifierPool | None]:
+    if not (now := resume.as_it_is_now(run, task)):
         yield None
         return
-    with Judge(now, run.config.sandbox, workers=1, hide=[run.folder]) as judge:
+    with VerifierPool(now, run.config.sandbox, workers=1, hide=[run.folder]) as judge:
         yield judge
 
 
-def _check(run: Run, task: Task, attempt: Attempt, judge: Judge | None) -> Checked:
+def _check(run: Run, task: Task, attempt: Attempt, judge: VerifierPool | None) -> Checked:
     """The run's verified score and solution stand. What the program gets now is reported beside them."""
     stored = Checked(attempt, run.db.details(attempt.id), facts={"rescored": None, "run_score": attempt.score})
     if not judge or not attempt.source:
@@ -125,14 +126,14 @@ def _draws_unseeded(task: Task, source: str) -> bool:
     return not (seeds_itself(task) or "randomness.py" in task.spec.exports or is_deterministic(source))
 
 
-def _needs_our_seed(attempt: Attempt, judge: Judge) -> bool:
+def _needs_our_seed(attempt: Attempt, judge: VerifierPool) -> bool:
     """It does not if it seeds its own generator."""
     if not _draws_unseeded(judge.task, source := attempt.source or "") or may_vary(source):
         return False
     return not rechecking.agree(judge.score(source, seeds=[RANDOM_SEED + 1]).score, attempt.score)
 
 
-def _as_noisy(checked: Checked, judge: Judge) -> Checked:
+def _as_noisy(checked: Checked, judge: VerifierPool) -> Checked:
     """For a program that the run took for exact, or never ran again."""
     attempt, runs = checked.attempt, confirming.MEASURING_RUNS
     outcomes = [judge.score(attempt.source or "", seeds=[n] if judge.task.noisy else None) for n in range(runs)]

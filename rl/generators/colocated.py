@@ -16,7 +16,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from upslope.envs.errors import MachineError, UserError
-from upslope.envs.judge import own_gpu
+from upslope.envs.machine import own_gpu
 from upslope.envs.sandbox.channel import channel_to_parent, spawn
 from upslope.rl.config import Config
 from upslope.rl.generators.client import Client

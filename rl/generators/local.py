@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from upslope.envs.errors import MachineError
-from upslope.rl import sharing
 from upslope.rl.config import Config
 from upslope.rl.generators.policy import Job, Sample
-from upslope.rl.model import Model, memory_explained
+from upslope.rl.training import prefix_attention
+from upslope.rl.training.model import Model, memory_explained
 
 WAVE_PROMPT_TOKENS = 8192  # Every row is scored against all of a wave's prompts, so there must not be too many.
 
@@ -67,8 +67,8 @@ class Local:
     def _sample_shared(self, rows: list[Row]) -> None:
         """One pass over the prompts, then all rows a token at a time, each leaving when it ends."""
         network, device = self.model.network, self.model.device
-        prompts = sharing.Tree([row.job.prompt for row in rows], device)
-        memory = sharing.Cache(prompts)
+        prompts = prefix_attention.Tree([row.job.prompt for row in rows], device)
+        memory = prefix_attention.Cache(prompts)
         self._pick(rows, network(**prompts.inputs() | {"sharing": memory}, logits_to_keep=memory.last).logits[0])
         while going := [index for index, row in enumerate(rows) if not row.done]:
             if len(going) < len(rows):

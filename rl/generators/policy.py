@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple, Protocol
 
 from upslope.buffers.records import Prompt, Rollout
-from upslope.rl.chat import Chat
 from upslope.rl.config import Config
 from upslope.rl.generators import Reply, Request
+from upslope.rl.training.chat import Chat
 
 END_OF_THOUGHT = "\n\nI have no more time to think, so here is my answer.\n</think>\n\n"
 

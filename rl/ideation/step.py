@@ -190,7 +190,7 @@ class Ideation:
     def _embedder(self) -> Any:
         from sentence_transformers import SentenceTransformer
 
-        from upslope.rl.chat import loading
+        from upslope.rl.training.chat import loading
 
         with loading(f"the embedding model '{self.config.embedder}'"):
             return SentenceTransformer(self.config.embedder, device="cpu")

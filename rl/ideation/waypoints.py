@@ -16,9 +16,10 @@ from typing import NamedTuple
 from upslope.buffers.records import Prompt
 from upslope.envs import blocks
 from upslope.envs.task import Task
-from upslope.rl.edits import line, rewrite
+from upslope.rl.edits import rewrite
 from upslope.rl.edits.plan import NoEdit, Plan, without_reasoning
-from upslope.rl.edits.sites import sites
+from upslope.rl.small import line
+from upslope.rl.small.sites import sites
 
 CODE_TEMPERATURE = 0.5
 TEXT_CHARS = 3000

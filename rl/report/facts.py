@@ -11,13 +11,15 @@ from upslope.buffers.database import STEP
 from upslope.buffers.records import Attempt
 from upslope.envs import blocks
 from upslope.envs.errors import MachineError, UserError
-from upslope.envs.judge import Judge
+from upslope.envs.loading import load_task
 from upslope.envs.outcome import Outcome, Status
-from upslope.envs.task import Task, load_task
-from upslope.rl import continuing, warm
-from upslope.rl.edits import move
-from upslope.rl.queries import Queries, Record
-from upslope.rl.run import Run
+from upslope.envs.task import Task
+from upslope.envs.verify.pool import VerifierPool
+from upslope.rl import warm
+from upslope.rl.runs import resume
+from upslope.rl.runs.queries import Queries, Record
+from upslope.rl.runs.run import Run
+from upslope.rl.small import move
 
 BINS, ANCESTORS, PROGRAMS, ERRORS, RECENT_FAILURES = 40, 40, 150, 10, 20_000
 TEXT_CHARS = 6000
@@ -112,7 +114,7 @@ def picture(run: Run, task: Task) -> tuple[bytes | None, str]:
     best = run.best(task)
     details = run.db.details(best.id)
     # A picture of results by instance needs nothing that a new version of a built-in task has changed.
-    now = continuing.as_it_is_now(run, task)
+    now = resume.as_it_is_now(run, task)
     if not now and task.is_built_in and details.solution is None:
         now = load_task(task.id)
     if not now:
@@ -120,7 +122,7 @@ def picture(run: Run, task: Task) -> tuple[bytes | None, str]:
     if details.solution is None and not details.instances:
         return None, ""
     try:
-        with Judge(now, run.config.sandbox, workers=1) as judge:
+        with VerifierPool(now, run.config.sandbox, workers=1) as judge:
             outcome = Outcome(Status.OK, best.score, "", details.metrics, details.solution, details.instances)
             image = judge.ask("picture", outcome)
     except (UserError, MachineError) as error:

@@ -17,7 +17,7 @@ from upslope.envs.errors import UserError
 from upslope.envs.task import Task
 from upslope.rl.analysis import comparison, measures, tables
 from upslope.rl.report import charts, facts
-from upslope.rl.run import Run, is_running
+from upslope.rl.runs.run import Run, is_running
 
 DETAILED_TASKS = 4  # Of a suite. The rest have a row each.
 PNG = b"\x89PNG"

@@ -8,7 +8,7 @@ from helpers import as_json, judge_of, reference, refusal, task_module
 from hypothesis import given
 from hypothesis import strategies as st
 
-from upslope.envs.task import load_tasks
+from upslope.envs.loading import load_tasks
 
 fits, item_files = task_module("bin-packing", "fits"), task_module("bin-packing", "item_files")
 

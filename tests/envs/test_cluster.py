@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from helpers import BIN, GUESS_VERIFIER, chat_server, free_port, history, make_task, refusal, started, upslope, wait_for
 
-from upslope.rl.run import Run
+from upslope.rl.runs.run import Run
 
 pytestmark = pytest.mark.vllm
 VERIFIER = "import os, time\n" + GUESS_VERIFIER.replace(

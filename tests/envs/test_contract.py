@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from upslope.envs import blocks
 from upslope.envs.errors import MachineError, UserError
+from upslope.envs.loading import load_tasks
 from upslope.envs.sandbox.plain import pack, unpack
-from upslope.envs.task import load_tasks
 
 
 def score_seed(tmp_path, verifier, **options):

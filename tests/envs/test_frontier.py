@@ -14,7 +14,7 @@ from helpers import chat_server, need, reference, refusal, upslope, write_files
 
 from upslope import api
 from upslope.envs import judge as judging
-from upslope.envs.task import load_tasks
+from upslope.envs.loading import load_tasks
 
 CHECKER = r"""
 #include <cstdio>

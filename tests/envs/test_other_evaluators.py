@@ -10,7 +10,7 @@ import pytest
 from helpers import as_json, chat_server, history, need, refusal, upslope, write_files
 
 from upslope import api
-from upslope.envs.adapters import openevolve
+from upslope.envs.formats import openevolve
 
 SEED = "# EVOLVE-BLOCK-START\ndef guess():\n    x = 0.1\n    return x\n# EVOLVE-BLOCK-END\n"
 LOADS = "import runpy\ndef x(path): return runpy.run_path(path)['guess']()\n"

@@ -11,7 +11,7 @@ import pytest
 from helpers import GUESS_SEED, all_gone, judge_of, make_task
 
 import upslope.envs
-from upslope.envs.judge import usable_cores
+from upslope.envs.machine import usable_cores
 
 LIMITS = "[limits]\nseconds = 2\nmemory_mb = 256\nfiles_mb = 4\nanswer_mb = 1"
 ECHO = "def evaluate(program):\n    return {'score': 0, 'solution': program.guess()}\n"

@@ -26,7 +26,7 @@ from helpers import (
 from upslope import api
 from upslope.buffers.records import Attempt
 from upslope.rl.analysis import measures, noise, study
-from upslope.rl.run import Run
+from upslope.rl.runs.run import Run
 
 
 def test_equal_arms_are_seldom_called_different_and_far_ones_always():

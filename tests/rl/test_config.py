@@ -5,11 +5,11 @@ from helpers import ROOT
 
 from upslope import api
 from upslope.envs.errors import UserError
-from upslope.envs.task import built_in_ids
+from upslope.envs.loading import built_in_ids
 from upslope.flags import FIELDS
 from upslope.rl import defaults
 from upslope.rl.config import as_config, gather, preset_names
-from upslope.rl.trainer import arguments
+from upslope.rl.training.trainer import arguments
 
 
 @pytest.mark.parametrize("name", preset_names())

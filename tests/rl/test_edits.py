@@ -6,9 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from upslope.envs import blocks
-from upslope.envs.task import built_in_ids, load_tasks
-from upslope.rl.edits import FORMATS, line
+from upslope.envs.loading import built_in_ids, load_tasks
+from upslope.rl.edits import FORMATS
 from upslope.rl.edits.plan import NoEdit
+from upslope.rl.small import line
 
 PARENT = "a = 1\n# EVOLVE-BLOCK-START\na = 1\nb = 2  \n# EVOLVE-BLOCK-END\nc = 3\n"
 

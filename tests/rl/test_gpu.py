@@ -10,10 +10,10 @@ import torch
 from helpers import BIN, ROOT, as_json, free_port, judge_of, make_task, training, upslope
 
 from upslope.buffers.records import Rollout
-from upslope.rl import sharing
 from upslope.rl.config import Config
-from upslope.rl.model import Model
-from upslope.rl.trainer import Trainer
+from upslope.rl.training import prefix_attention
+from upslope.rl.training.model import Model
+from upslope.rl.training.trainer import Trainer
 
 pytestmark = pytest.mark.gpu
 
@@ -74,7 +74,7 @@ def test_an_update_uses_no_attention_that_plans_for_each_shape(tiny):
 def test_shared_attention_is_fused_exact_and_linear_in_the_group():
     peaks = {}
     for replies in (4, 16):
-        tree = sharing.Tree([[0] * 2000 + [n + 1] * 8000 for n in range(replies)], torch.device("cuda"))
+        tree = prefix_attention.Tree([[0] * 2000 + [n + 1] * 8000 for n in range(replies)], torch.device("cuda"))
         torch.cuda.reset_peak_memory_stats()
         shape, options = (
             (1, 8, tree.tokens.shape[1], 128),

@@ -12,9 +12,9 @@ from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 
 from upslope import api
 from upslope.buffers.fingerprint import is_deterministic
-from upslope.rl import importing
 from upslope.rl.ideation import words
 from upslope.rl.ideation.steering import Steering
+from upslope.rl.runs import importing
 
 TWO_SCORES = """
 def evaluate(program):

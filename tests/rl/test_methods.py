@@ -11,8 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from upslope import api
-from upslope.envs.task import built_in_ids, load_tasks
-from upslope.rl import constants, pruning, warm
+from upslope.envs.loading import built_in_ids, load_tasks
+from upslope.rl import warm
+from upslope.rl.small import constants, pruning
 
 FORMULA = "def guess():\n    a = 2.0\n    x = 0.5 * a\n    return x\n"
 TOWARDS = "def evaluate(program):\n    x = program.guess()\n    return {'score': -abs(x - 1.37), 'solution': x}"

@@ -15,9 +15,9 @@ from hypothesis import strategies as st
 from upslope import api
 from upslope.buffers.records import Attempt
 from upslope.envs.errors import UserError
-from upslope.envs.task import built_in_ids, load_tasks
+from upslope.envs.loading import built_in_ids, load_tasks
 from upslope.rl import defaults, rewards, warm
-from upslope.rl.edits import move
+from upslope.rl.small import move
 
 SEED = "# EVOLVE-BLOCK-START\ndef guess():\n    level = 0.5\n    return [0.0] + [level] * 11\n# EVOLVE-BLOCK-END\n"
 RESUME = 'prefers_moves = true\nresume = "def guess():\\n    return START"'

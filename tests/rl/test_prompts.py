@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from upslope.buffers.records import Attempt
 from upslope.envs.errors import UserError
-from upslope.envs.task import load_tasks
+from upslope.envs.loading import load_tasks
 from upslope.rl import prompts
 from upslope.rl.edits import FORMATS
 

@@ -7,14 +7,14 @@ from helpers import make_task
 from models import asking
 
 from upslope.buffers.records import Rollout
-from upslope.envs.task import load_tasks
+from upslope.envs.loading import load_tasks
 from upslope.rl.config import Config
 from upslope.rl.edits.plan import without_reasoning
 from upslope.rl.generators import Request
 from upslope.rl.generators.local import Local
 from upslope.rl.generators.policy import END_OF_THOUGHT, Policy
-from upslope.rl.model import Model
-from upslope.rl.trainer import Trainer
+from upslope.rl.training.model import Model
+from upslope.rl.training.trainer import Trainer
 
 
 def replies(folder, **options):

@@ -4,9 +4,10 @@ import pytest
 import transformers
 
 from upslope.envs.errors import UserError
-from upslope.rl import defaults, model, sizing
+from upslope.rl import defaults
 from upslope.rl.generators import colocated
-from upslope.rl.sizing import GIB
+from upslope.rl.training import memory_plan, model
+from upslope.rl.training.memory_plan import GIB
 
 QWEN3_4B = {"hidden_size": 2560, "intermediate_size": 9728, "tie_word_embeddings": True}
 QWEN3_8B = {"hidden_size": 4096, "intermediate_size": 12288}
@@ -26,7 +27,7 @@ def settings(monkeypatch, tmp_path):
 def test_the_default_fits_a_24_gb_card_as_the_manual_says(settings):
     config = settings(QWEN3_4B, free=21.7)
     shape = model.describe(config.model)
-    division = sizing.divide(shape, config, True, 21.7 * GIB)
+    division = memory_plan.divide(shape, config, True, 21.7 * GIB)
     assert shape.parameters == 4_022_468_096 and 16 * shape.adapted_width == 33_030_144
     assert [round(size / GIB, 1) for size in division[1:5]] == [7.5, 0.5, 12.7, 3.7]
     assert (division.cache_tokens, config.batch_tokens, config.context) == (27_109, 18_350, 18_176)

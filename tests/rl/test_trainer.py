@@ -19,13 +19,14 @@ from hypothesis import strategies as st
 from trl import GRPOConfig, GRPOTrainer
 
 from upslope.buffers.records import Prompt, Rollout
-from upslope.rl import rewards, sharing
+from upslope.rl import rewards
 from upslope.rl.config import Config
 from upslope.rl.generators import Request
 from upslope.rl.generators.local import Local
 from upslope.rl.generators.policy import Policy
-from upslope.rl.model import Model
-from upslope.rl.trainer import Trainer
+from upslope.rl.training import prefix_attention
+from upslope.rl.training.model import Model
+from upslope.rl.training.trainer import Trainer
 
 SHAPE = {"vocab_size": 264, "hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "head_dim": 8}
 SHAPE |= {"num_attention_heads": 4, "num_key_value_heads": 2, "initializer_range": 0.2}
@@ -116,11 +117,11 @@ class TestAgainstStock:
 
     @pytest.mark.parametrize("kind", ["llama", "window"])
     def test_recomputing_activations(self, tiny, kind, monkeypatch):
-        monkeypatch.setattr("upslope.rl.trainer.KEPT_ACTIVATION_BYTES", 0)
+        monkeypatch.setattr("upslope.rl.training.trainer.KEPT_ACTIVATION_BYTES", 0)
         model = compare_with_stock(Config(model=random_model(tiny, kind), context=1024), equal_prompts=True)
         assert model.network.is_activation_checkpointing
 
-    @pytest.mark.parametrize("kind", sorted(sharing.PLAIN_DECODERS))
+    @pytest.mark.parametrize("kind", sorted(prefix_attention.PLAIN_DECODERS))
     def test_every_architecture_that_shares(self, tiny, kind):
         assert compare_with_stock(Config(model=random_model(tiny, kind), context=1024)).shares
 
@@ -177,7 +178,7 @@ def test_tokens_are_drawn_with_the_models_probabilities(tiny):
 
 @given(st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=6), min_size=1, max_size=8))
 def test_a_packed_token_sees_exactly_its_own_sequence_so_far(sequences):
-    tree = sharing.Tree(sequences, torch.device("cpu"))
+    tree = prefix_attention.Tree(sequences, torch.device("cpu"))
     everything = torch.arange(tree.tokens.shape[1])
     assert len(everything) == len({tuple(sequence[: n + 1]) for sequence in sequences for n in range(len(sequence))})
     for sequence, path in zip(sequences, tree.paths, strict=True):
@@ -187,7 +188,7 @@ def test_a_packed_token_sees_exactly_its_own_sequence_so_far(sequences):
 
 
 def test_long_replies_need_no_mask_and_never_meet_their_siblings():
-    tree = sharing.Tree([[0] * 2000 + [n] * 8000 for n in range(1, 17)], torch.device("cpu"))
+    tree = prefix_attention.Tree([[0] * 2000 + [n] * 8000 for n in range(1, 17)], torch.device("cpu"))
     assert [(block.size, len(block.keys), block.mask) for block in tree.blocks[1:]] == [(8000, 10_000, None)] * 16
 
 

@@ -27,7 +27,7 @@ from helpers import (
 )
 
 from upslope import api
-from upslope.rl.run import Run
+from upslope.rl.runs.run import Run
 
 SLOW = "import time\n" + GUESS_VERIFIER.replace("    return verify", "    time.sleep(0.03)\n    return verify")
 

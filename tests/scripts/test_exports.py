@@ -13,7 +13,7 @@ import pytest
 from helpers import ROOT, as_json, chat_server, history, make_task, refusal, upslope
 
 from upslope import api
-from upslope.envs.task import load_tasks
+from upslope.envs.loading import load_tasks
 
 
 def elsewhere(code):

@@ -12,7 +12,8 @@ from helpers import BIN, as_json, history, make_task, started, wait_for, write_f
 
 from upslope import api
 from upslope.envs import files
-from upslope.rl import checkpoints, dry_run
+from upslope.rl import dry_run
+from upslope.rl.training import checkpoints
 
 
 def contents(folder):

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 from helpers import GUESS_VERIFIER, ROOT, as_json, chat_server, history, make_task, refusal, upslope
 
-from upslope.envs.task import built_in_ids
-from upslope.rl import constants
-from upslope.rl.run import Run
+from upslope.envs.loading import built_in_ids
+from upslope.rl.runs.run import Run
+from upslope.rl.small import constants
 
 
 def search(task, server, *more):

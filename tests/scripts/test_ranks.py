@@ -23,7 +23,7 @@ from helpers import (
     weights,
 )
 
-from upslope.rl.run import Run
+from upslope.rl.runs.run import Run
 
 RANKED = "import os, time\n" + GUESS_VERIFIER.replace('"gap": 1 - x', '"rank": os.environ.get("RANK")').replace(
     "    return verify", "    time.sleep(0.02)\n    return verify"

@@ -12,8 +12,8 @@ import pytest
 from helpers import GUESS_VERIFIER, as_json, chat_server, judge_of, make_task, upslope
 
 from upslope import api
-from upslope.envs.task import load_tasks
-from upslope.rl import confirming
+from upslope.envs.loading import load_tasks
+from upslope.rl.runs import confirming
 
 WATCHES_THE_CLOCK = """
 import time
@@ -207,7 +207,7 @@ def test_the_best_has_its_solution_although_a_better_score_turned_out_to_be_a_du
 
 
 def test_every_built_in_seed_can_be_exported_as_a_file_that_compiles():
-    from upslope.envs.task import built_in_ids
+    from upslope.envs.loading import built_in_ids
     from upslope.rl.exports.standalone import runnable
 
     for task in load_tasks(built_in_ids()):

@@ -1,0 +1,59 @@
+"""Keeps best/ up to date, with the best programs' scores on the instances that the search does not see."""
+
+import time
+from collections.abc import Mapping
+from typing import Self
+
+from upslope.envs import files
+from upslope.envs.task import Task
+from upslope.envs.verify.pool import VerifierPool
+from upslope.rl.exports import programs
+from upslope.rl.runs.confirming import assess
+from upslope.rl.runs.run import BEST, CLOSED_STEPS, Run
+
+ASSESSMENT_SHARE = 0.1  # Of the run's time, at most, until its end.
+
+
+class Results:
+    """From the start of a block to its end, however that comes. Nothing that it measures reaches the search."""
+
+    def __init__(self, run: Run, judges: Mapping[str, VerifierPool]) -> None:
+        self.run, self.judges = run, judges
+        self.shown: dict[str, tuple[int, int, int]] = {}
+        self.began, self.spent = time.monotonic(), 0.0
+
+    def refresh(self) -> None:
+        files.write(self.run.folder / CLOSED_STEPS, str(self.run.db.last_step()))
+        for task in self.run.tasks:
+            # Instances that are too long to search on whole are left for the end.
+            if "train" not in self.run.splits(task) and self.spent <= ASSESSMENT_SHARE * (
+                time.monotonic() - self.began
+            ):
+                self._assess(task)
+        self._write()
+
+    def __enter__(self) -> Self:
+        self._write()
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        self._write()
+        for task in self.run.tasks if failure is None else []:
+            self._assess(task)
+            self._write()
+
+    def _assess(self, task: Task) -> None:
+        start = time.monotonic()
+        for attempt in (self.run.best(task), self.run.seed(task)):
+            for split in self.run.splits(task):
+                if split not in self.run.db.assessments(attempt.id):
+                    self.run.db.note_assessment(attempt.id, split, assess(self.judges[task.id], attempt, split))
+                    self.shown.pop(task.id, None)
+        self.spent += time.monotonic() - start
+
+    def _write(self) -> None:
+        for task in self.run.tasks:
+            best, seed = self.run.best(task), self.run.seed(task)
+            if self.shown.get(task.id) != (now := (best.id, best.confirmed, seed.confirmed)):
+                programs.write_best(self.run, task, self.run.folder / BEST)
+                self.shown[task.id] = now

@@ -1,0 +1,1 @@
+"""A run's folder: creating it, continuing it, and reading it."""

@@ -1,0 +1,168 @@
+"""Decides, as a step closes, which program is reported as each task's best.
+
+The highest of many scores may be luck. A score counts as exact if its solution verifies again, or if the program
+repeats it. Any other program is noisy: its score becomes the mean of fresh runs, and it takes the lead only by winning
+a race, in which it and the best so far are run in pairs.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from statistics import mean, stdev
+
+from msgspec.structs import replace
+
+from upslope.buffers.fingerprint import may_vary
+from upslope.buffers.records import Attempt, Key
+from upslope.envs import files
+from upslope.envs.outcome import Outcome, Split
+from upslope.envs.sandbox.protocol import RANDOM_SEED
+from upslope.envs.task import Task
+from upslope.envs.threads import each_of
+from upslope.envs.verify.pool import VerifierPool
+from upslope.rl.runs.run import Run
+
+RERUNS, RERUNS_WITH_A_CLOCK, MEASURING_RUNS = 2, 4, 8
+# After each of these numbers of pairs, a challenger that is behind gives up. From the second on, it can win.
+LOOKS = (4, 8, 16, 32)
+FALSE_WIN = 0.001  # The chance, at each look, that a program which is no better wins.
+
+
+def confirm(run: Run, judges: Mapping[str, VerifierPool], step: int) -> list[Attempt]:
+    """Within a transaction. Returns the attempts whose scores have changed."""
+    revised: set[int] = set()
+    for task in run.tasks:
+        referee, before = Referee(run, judges[task.id], step), run.db.confirmed_best(task.id)
+        best = referee.choose(before or referee.measure_seed())
+        if not before or best.id != before.id:
+            run.db.note_best(best, step)
+        revised |= referee.revised
+    return [run.db.attempt(id) for id in sorted(revised)]
+
+
+def assess(judge: VerifierPool, attempt: Attempt, split: Split) -> Outcome:
+    """A program's outcome on instances that the search does not see. A noisy program's score is a mean there too."""
+    seeds = [RANDOM_SEED] * RERUNS_WITH_A_CLOCK if attempt.confirmed and not judge.task.noisy else None
+    return judge.score(attempt.source or "", split, seeds)
+
+
+def reads_a_clock(task: Task) -> bool:
+    """Whether a task's verifier may. Times are often rounded, so they can repeat by chance."""
+    return may_vary(files.read(Path(task.verifier))) if task.verifier.endswith(".py") else False
+
+
+def wins(gains: Sequence[float]) -> bool:
+    """A one-sided t-test of a challenger's gains, pair by pair."""
+    from scipy.special import stdtrit
+
+    return bool(mean(gains) > stdtrit(len(gains) - 1, 1 - FALSE_WIN) * stdev(gains) / math.sqrt(len(gains)))
+
+
+class Referee:
+    """For one task and one step."""
+
+    def __init__(self, run: Run, judge: VerifierPool, step: int) -> None:
+        self.run, self.db, self.judge, self.task, self.step = run, run.db, judge, judge.task, step
+        self.scale = math.ceil(self.task.spec.repeats / 2)  # A task that asks for many repeats gets longer races.
+        self.revised: set[int] = set()
+
+    def measure_seed(self) -> Attempt:
+        seed = self.run.seed(self.task)
+        if seed.source and not self.task.is_built_in and not self.is_exact(seed):
+            self.rerun([self.db.attempt(seed.id)], MEASURING_RUNS * self.scale, "measure")
+        return self.db.attempt(seed.id)
+
+    def choose(self, best: Attempt) -> Attempt:
+        newcomers = self.ahead_of(best, max(32, self.run.config.parents * self.run.config.samples), confirmed=False)
+        if best.confirmed or self.task.noisy:
+            unproven = [each for each in newcomers if not self.solution_holds(each)]
+            self.rerun(unproven, RERUNS * self.scale, "screen")  # Most of the lucky ones fall back at once.
+        else:
+            best = next(filter(self.is_exact, newcomers), best)
+        for challenger in self.ahead_of(best, 1, confirmed=None if best.confirmed else True):
+            best = self.race(challenger, best)
+        seed = self.run.seed(self.task)
+        return best if (best.fitness or 0.0) > (seed.fitness or 0.0) else seed
+
+    def ahead_of(self, best: Attempt, count: int, confirmed: bool | None) -> list[Attempt]:
+        return self.db.above(self.task.id, best.fitness or 0.0, count, Key(self.step + 1), confirmed)
+
+    def is_exact(self, attempt: Attempt) -> bool:
+        """If it is not, it is left with the mean of its reruns."""
+        if self.task.noisy:
+            return False
+        if self.solution_holds(attempt):
+            return True
+        clocks = may_vary(attempt.source or "") or reads_a_clock(self.task)
+        self.rerun([attempt], RERUNS_WITH_A_CLOCK if clocks else RERUNS, "screen")
+        return not self.db.attempt(attempt.id).confirmed
+
+    def solution_holds(self, attempt: Attempt) -> bool:
+        """Whether the stored solution earns the score, however the program came by it."""
+        if self.task.noisy or attempt.confirmed or (solution := self.db.details(attempt.id).solution) is None:
+            return False
+        if checked := self.judge.reverify(solution):
+            return checked.score is not None and math.isclose(checked.score, attempt.score or 0.0, rel_tol=1e-12)
+        # It cannot be scored by itself. The same solution with another score would show that the noise is the task's.
+        again = self.judge.score(attempt.source or "")
+        return again.solution != solution or again.score == attempt.score
+
+    def race(self, challenger: Attempt, best: Attempt) -> Attempt:
+        """The winner. Pairs share a seed and a moment, and take turns to go first, so that drift favours neither."""
+        rivals = [challenger, best]
+        fixed = {each.id for each in rivals if not each.source or self.solution_holds(each)}
+        seeds = self.run.seeds(f"race {self.task.id}", Key(self.step), LOOKS[-1] * self.scale)
+
+        def pair(n: int) -> dict[int, Outcome]:
+            return {
+                each.id: self.once(each, seeds[n]) for each in rivals[:: 1 if n % 2 else -1] if each.id not in fixed
+            }
+
+        pairs, won = list[dict[int, Outcome]](), False
+        for look in LOOKS:
+            pairs += each_of(pair, range(len(pairs), look * self.scale), self.judge.capacity)
+            ours, theirs = ([self.fitness(each, outcomes.get(each.id)) for outcomes in pairs] for each in rivals)
+            if None in (*ours, *theirs):
+                break
+            gains = [(one or 0.0) - (other or 0.0) for one, other in zip(ours, theirs, strict=True)]
+            if mean(gains) <= 0 or (won := look > LOOKS[0] and wins(gains)):
+                break
+        for each in (each for each in rivals if each.id not in fixed):
+            # The runs that picked a winner out of many would flatter its mean.
+            outcomes = {seed: outcomes[each.id] for seed, outcomes in zip(seeds, pairs, strict=False)}
+            self.record(each, outcomes, afresh=won and each is challenger)
+        if (winner := self.db.attempt(challenger.id if won else best.id)).fitness is not None:
+            return winner
+        return self.db.confirmed_best(self.task.id) or self.run.seed(self.task)  # The best so far failed a run.
+
+    def fitness(self, attempt: Attempt, outcome: Outcome | None) -> float | None:
+        """A run must keep one valid program, so where the seed fails, its score so far stands."""
+        if outcome and outcome.score is not None:
+            return self.task.fitness(outcome.score)
+        return attempt.fitness if not outcome or attempt.origin == "seed" else None
+
+    def rerun(self, attempts: Sequence[Attempt], count: int, purpose: str) -> None:
+        seeds = self.run.seeds(f"{purpose} {self.task.id}", Key(self.step), count)
+        jobs = [(attempt, seed) for attempt in attempts for seed in seeds]
+        outcomes = iter(each_of(lambda job: self.once(*job), jobs, self.judge.capacity))
+        for attempt in attempts:
+            self.record(attempt, {seed: next(outcomes) for seed in seeds})
+
+    def once(self, attempt: Attempt, seed: int) -> Outcome:
+        """Unless the task says that it is noisy, a program has the random numbers that its export will have."""
+        return self.judge.score(attempt.source or "", seeds=[seed if self.task.noisy else RANDOM_SEED])
+
+    def record(self, attempt: Attempt, outcomes: Mapping[int, Outcome], afresh: bool = False) -> None:
+        """Make the mean of its reruns a program's score. Its first score, which may be lucky, is left out."""
+        scores = {seed: outcome.score for seed, outcome in outcomes.items() if outcome.score is not None}
+        failures = [outcome for outcome in outcomes.values() if outcome.score is None]
+        if failures and attempt.origin != "seed":
+            self.db.revise(attempt.id, failures[0], None, len(outcomes))
+        elif scores and (self.task.noisy or attempt.confirmed or set(scores.values()) != {attempt.score}):
+            self.db.add_reruns(attempt.id, scores, afresh)
+            score = mean((runs := self.db.reruns(attempt.id)).values())
+            outcome = replace(outcomes[next(iter(scores))], score=score)
+            self.db.revise(attempt.id, outcome, self.task.fitness(score), len(runs))
+        else:
+            return
+        self.revised.add(attempt.id)

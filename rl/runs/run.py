@@ -1,0 +1,185 @@
+"""A run's folder: the database, the resolved settings, checkpoints and best/."""
+
+import fcntl
+import os
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from random import Random
+from statistics import stdev
+from typing import Any, Self
+
+import msgspec
+
+from upslope.buffers.database import Database
+from upslope.buffers.records import LAST_STEP, Attempt, Key
+from upslope.buffers.schema import damaged
+from upslope.envs.errors import UserError
+from upslope.envs.outcome import Outcome, Split
+from upslope.envs.task import Task
+from upslope.rl.config import Config
+from upslope.rl.runs.caveats import bad_news
+from upslope.rl.training import checkpoints
+
+DATABASE, CONFIG, BEST = "run.db", "config.yaml", "best"
+CLOSED_STEPS = f"{BEST}/.steps"  # Their number, by which a copy of the database that lacks some is known.
+
+
+class Run:
+    def __init__(self, folder: Path, db: Database) -> None:
+        self.folder, self.db = folder, db
+        self.config = db.fact("config", Config)
+        self.tasks = db.fact("tasks", list[Task])
+        self.learns = db.fact("learns", bool)
+        self._splits = db.fact("splits", dict[str, list[Split]])
+
+    @classmethod
+    @contextmanager
+    def open(cls, folder: Path, write: bool = False) -> Iterator[Self]:
+        if not exists(folder):
+            raise UserError(
+                f"{folder} is not a run: {f'it has no {DATABASE}' if folder.exists() else 'no such folder'}."
+            )
+        with Database.open(folder / DATABASE, write) as db:
+            try:
+                yield cls(folder, db)
+            except msgspec.DecodeError as error:
+                raise damaged(folder / DATABASE, error) from None
+
+    @property
+    def command(self) -> str:
+        return command_for(self.config.strategy, self.learns)
+
+    def seed(self, task: Task) -> Attempt:
+        return self.db.attempt(Key(0, [each.id for each in self.tasks].index(task.id)).id)
+
+    def best(self, task: Task, through_step: int = LAST_STEP) -> Attempt:
+        """The program to report. A higher score on record may be luck, until confirming.py has checked it."""
+        top = self.db.best(task.id, task.noisy, Key(through_step + 1)) or self.seed(task)
+        if not (best := self.db.confirmed_best(task.id, through_step)):
+            return top
+        # A solution speaks for itself, so one that an interrupted step found is not held back.
+        is_new = Key.of(top.id).step > self.db.last_step() and not best.confirmed
+        return top if is_new and self.db.details(top.id).solution is not None else best
+
+    def top(self, task: Task, count: int) -> list[Attempt]:
+        """The best, and those that follow it."""
+        best = self.best(task)
+        return [best, *(each for each in self.db.top(task.id, count, best.fitness or 0.0) if each.id != best.id)][
+            :count
+        ]
+
+    def is_protected(self, task: Task) -> bool:
+        """Whether the scores were worked out where no program could reach."""
+        return task.is_protected and self.db.fact("sandbox", str) == "confined"
+
+    def task(self, id: str) -> Task:
+        return next(task for task in self.tasks if task.id == id)
+
+    def splits(self, task: Task) -> list[Split]:
+        return self._splits[task.id]
+
+    def random(self, purpose: str, key: Key) -> Random:
+        """Random numbers that depend on the run's seed and the key alone, and not on what came before."""
+        return Random(f"{self.config.seed}/{purpose}/{key.id}")
+
+    def seeds(self, purpose: str, key: Key, count: int) -> list[int]:
+        return self.random(purpose, key).sample(range(1 << 31), count)
+
+    def scores(self, task: Task, assessed: Mapping[str, Outcome] = {}, of: Attempt | None = None) -> dict[str, Any]:
+        """The best program's and the seed's. Beyond the search's own, a score is None until it has been measured."""
+        best, seed = of or self.best(task), self.seed(task)
+        scores: dict[str, Any] = {"seed_score": seed.score, "best_score": best.score}
+        for name, attempt in (("seed", seed), ("best", best)):
+            runs = self.db.reruns(attempt.id).values()
+            scores |= {f"{name}_runs": attempt.confirmed or 1, f"{name}_spread": stdev(runs) if len(runs) > 1 else None}
+        assessed = self.db.assessments(best.id) | dict(assessed)
+        for prefix, outcomes in (("", assessed), ("seed_", self.db.assessments(seed.id))):
+            for split in self.splits(task):
+                name, outcome = prefix + split.replace("-", "_"), outcomes.get(split)
+                scores |= {f"{name}_score": outcome and outcome.score, f"{name}_status": outcome and outcome.status}
+        scores["score_protected"] = self.is_protected(task)
+        metrics = self.db.details(best.id).metrics if task.adapter else {}
+        return scores | {"warnings": bad_news(task, best, scores, assessed, metrics)}
+
+    def summary(self) -> dict[str, Any]:
+        statuses, (tokens, seconds) = self.db.statuses(), self.db.spent()
+        checkpoint = checkpoints.newest(self.folder)
+        tasks = {
+            task.id: {
+                "direction": task.spec.direction,
+                **self.scores(task),
+                "best_step": Key.of(self.best(task).id).step,
+                "diversity": self.db.diversity(task.id),
+                "diversity_no_worse_than_seed": self.db.diversity(task.id, self.seed(task).fitness or 0.0),
+            }
+            for task in self.tasks
+        }
+        return {
+            "run": str(self.folder),
+            "command": self.command,
+            "model": self.config.model,
+            "step": max(self.db.last_step(), 0),
+            "attempts": sum(statuses.values()),
+            "trials": sum(self.db.statuses("tuned").values()),
+            "statuses": {status: count for status, count in statuses.items() if count},
+            "truncated": self.db.truncated(),
+            **tasks[self.tasks[0].id],
+            "tasks": tasks,
+            "tokens": tokens,
+            "seconds": msgspec.to_builtins(seconds),
+            "sandbox": self.db.fact("sandbox", str),
+            "best": str(self.folder / BEST),
+            "checkpoint": str(checkpoint) if checkpoint else None,
+        }
+
+
+def command_for(strategy: str | None, learns: bool) -> str:
+    return "train" if learns else "ideate" if strategy else "search"
+
+
+def exists(folder: Path) -> bool:
+    return (folder / DATABASE).exists()
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Be the run's only writer. The kernel frees the lock however the process ends."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except (FileExistsError, NotADirectoryError, PermissionError) as error:
+        raise UserError(f"Cannot make the folder {folder}: {error.strerror}.") from None
+    with _descriptor(folder) as descriptor:
+        deadline = time.monotonic() + 2  # A writer that was just stopped may still be closing.
+        while not _try_lock(descriptor, fcntl.LOCK_EX):
+            if time.monotonic() > deadline:
+                raise UserError(f"Another process is writing {folder}. Stop it first, or choose another --out.")
+            time.sleep(0.05)
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                folder.rmdir()  # Only if it is empty: a run that could not start leaves nothing behind.
+
+
+def is_running(folder: Path) -> bool:
+    with _descriptor(folder) as descriptor:
+        return not _try_lock(descriptor, fcntl.LOCK_SH)
+
+
+@contextmanager
+def _descriptor(folder: Path) -> Iterator[int]:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def _try_lock(descriptor: int, kind: int) -> bool:
+    try:
+        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

@@ -1,0 +1,138 @@
+"""Trials that need no model. A small model is poor at numbers and useful for structure, so these do the numbers."""
+
+from collections.abc import Sequence
+from itertools import cycle, islice
+from random import Random
+
+import numpy as np
+
+from upslope.buffers.fingerprint import fingerprint
+from upslope.buffers.records import Attempt, Key
+from upslope.rl import warm
+from upslope.rl.runs.scoring import Scorer
+from upslope.rl.small import constants, pruning
+
+POPULATION, GENERATIONS = 12, 2  # Short rounds, each from a new start, did better than long ones.
+FIT_ROUNDS = 3
+
+
+class Trials:
+    """One more group of a step. After an interruption the same trials are asked for, and stored ones are reused."""
+
+    def __init__(self, scorer: Scorer, key: Key) -> None:
+        self.scorer, self.db, self.key = scorer, scorer.db, key
+        self.random, self.done = scorer.run.random("tuning", key), list[Attempt]()
+
+    def run(self, trials: Sequence[tuple[Attempt, str]]) -> list[Attempt]:
+        """Score variants of programs. Each starts from the solution that its program did, unless it has its own."""
+        key, first, stored = self.key, len(self.done), len(self.db.step(self.key.step, self.key.group))
+        sources = [
+            text if warm.detach(text)[0] else warm.attach(warm.detach(start.source or "")[0], text)
+            for start, text in trials
+        ]
+        self.db.add(
+            Attempt(key.id + n, start.task, "tuned", start.id, source=source, fingerprint=fingerprint(source))
+            for n, ((start, _), source) in enumerate(zip(trials, sources, strict=True), first)
+            if n >= stored
+        )
+        self.scorer.finish(key.step)
+        self.done += self.db.step(key.step, key.group)[first : first + len(trials)]
+        return self.done[first:]
+
+
+def fit(trials: Trials, children: Sequence[tuple[Attempt, Attempt]], budget: int) -> dict[int, Attempt]:
+    """Give the numbers that each edit brought in a few tries. Returns the best form of each child, by its id."""
+    best = {child.id: child for child, _ in children}
+    parents = {child.id: parent for child, parent in children}
+    places = {child.id: _new_places(child, parent) for child, parent in children}
+    going = [id for id in best if places[id]]
+    for turn in range(FIT_ROUNDS if going else 0):
+        gains = {id: fitness_of(best[id]) - fitness_of(parents[id]) for id in going}
+        # The last round is for those that have gained most.
+        chosen = sorted(going, key=lambda id: -gains[id])[: len(going) if turn < FIT_ROUNDS - 1 else 4]
+        ids = list(islice(cycle(chosen), (budget + turn) // FIT_ROUNDS))
+        variants = [
+            (trials.db.attempt(id), _refit(_body(best[id]), places[id], gains[id], trials.random)) for id in ids
+        ]
+        for id, trial in zip(ids, trials.run(variants), strict=True):
+            best[id] = max(best[id], trial, key=fitness_of)
+    return best
+
+
+def optimise(trials: Trials, start: Attempt) -> list[Attempt]:
+    """All of a program's constants, by differential evolution. Returns the best trial, if it is a gain."""
+    from scipy.optimize import differential_evolution
+
+    if not (found := constants.find(body := _body(start))):
+        return []
+    values = np.array([constant.value for constant in found], float)
+    reach = 4 * np.where(values == 0, 0.5, np.abs(values))
+    # Each member starts by moving one constant. Evolution combines what works.
+    population = np.tile(values, (POPULATION, 1))
+    for member, index in zip(population[1:], cycle(trials.random.sample(range(len(found)), len(found)))):
+        member[index] = constants.moved(member[index], trials.random)
+
+    def losses(columns: np.ndarray) -> list[float]:
+        tried = trials.run([(start, constants.with_values(body, found, each)) for each in columns.T])
+        return [-fitness_of(trial if trial.twin is None else trials.db.attempt(trial.twin)) for trial in tried]
+
+    with np.errstate(all="ignore"):
+        differential_evolution(
+            losses,
+            list(zip(values - reach, values + reach, strict=True)),
+            init=population,
+            maxiter=GENERATIONS - 1,
+            recombination=0.9,
+            rng=trials.random.getrandbits(32),
+            tol=0,
+            polish=False,
+            vectorized=True,
+            updating="deferred",
+        )
+    best = max([start, *trials.done], key=fitness_of)
+    return [] if best is start else [best]
+
+
+def prune(trials: Trials, start: Attempt, budget: int, tolerance: float) -> list[Attempt]:
+    """The shortest of some pruned variants that lose no more than `tolerance`, if there is one."""
+    variants = pruning.variants(_body(start))
+    tried = trials.run([(start, body) for body in trials.random.sample(variants, min(budget, len(variants)))])
+    kept = [trial for trial in tried if fitness_of(trial) >= fitness_of(start) - tolerance]
+    return sorted(kept, key=lambda trial: len(trial.source or ""))[:1]
+
+
+def _new_places(child: Attempt, parent: Attempt) -> list[int]:
+    """Which of a child's constants its edit brought in, counted from the first."""
+    body, before = _body(child), _body(parent)
+    start = _shared(body, before)
+    end = len(body) - _shared(body[start:][::-1], before[start:][::-1])
+    return [n for n, constant in enumerate(constants.find(body)) if constant.end > start and constant.start < end]
+
+
+def _shared(one: str, other: str) -> int:
+    return next((n for n, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), min(len(one), len(other)))
+
+
+def _refit(body: str, places: Sequence[int], gain: float, random: Random) -> str:
+    """The first new number is mostly the edit's weight: too large if it did harm, and too small if it did nothing."""
+    place = places[0] if random.random() < 0.6 else random.choice(places)
+    if place >= len(found := constants.find(body)):  # A number has grown too large to count as one.
+        return body
+    constant = found[place]
+    if constant.whole:
+        value = constant.value + random.choice([-1, 1]) * round(10 ** random.uniform(0, 1.3))
+    elif place != places[0] or not constant.value:
+        value = constants.moved(constant.value, random) * random.choice([1, 1, 10 ** random.uniform(-1, 1)])
+    elif gain > 0:
+        value = constant.value * 10 ** random.uniform(-0.4, 0.7)
+    else:
+        value = constant.value * random.choice([-1, 1]) * 10 ** random.uniform(*((-1.2, 0.6) if gain else (0, 2)))
+    return constants.with_values(body, [constant], [value])
+
+
+def _body(attempt: Attempt) -> str:
+    return warm.detach(attempt.source or "")[1]
+
+
+def fitness_of(attempt: Attempt) -> float:
+    return -1e300 if attempt.fitness is None else attempt.fitness

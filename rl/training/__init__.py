@@ -1,0 +1,1 @@
+"""The model in this process, and the GRPO update of its adapter."""

@@ -1,0 +1,111 @@
+"""The language model in this process: a frozen base, and a LoRA adapter where there is one."""
+
+import gc
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM, GenerationConfig
+
+from upslope.envs.errors import MachineError, UserError
+from upslope.envs.machine import usable_cores
+from upslope.rl.config import Config
+from upslope.rl.training import kernels, prefix_attention
+from upslope.rl.training.chat import Chat, loading
+from upslope.rl.training.memory_plan import Shape
+
+
+def has_gpu() -> bool:
+    return torch.cuda.is_available()
+
+
+def gpu_memory() -> tuple[int, int]:
+    """Free and total bytes on this process's GPU."""
+    if not has_gpu():
+        raise UserError("PyTorch finds no GPU here. `--device cpu` runs without one.")
+    return torch.cuda.mem_get_info(_gpu())
+
+
+def release_memory() -> None:
+    """An earlier run's model lives on in reference cycles, and the collector does not know how large it is."""
+    gc.collect()
+    torch.cuda.empty_cache()
+
+
+def describe(name: str) -> Shape:
+    """A model's dimensions, without its weights."""
+    with loading(f"the model '{name}'"), torch.device("meta"):
+        architecture = AutoConfig.from_pretrained(name, trust_remote_code=False)
+        network = AutoModelForCausalLM.from_config(architecture)
+    text, head = architecture.get_text_config(), network.get_output_embeddings()
+    width, heads = text.hidden_size, getattr(text, "num_attention_heads", 1)
+    linear = [layer for layer in network.modules() if isinstance(layer, torch.nn.Linear) and layer is not head]
+    return Shape(
+        parameters=network.num_parameters(),
+        context=getattr(text, "max_position_embeddings", None),
+        layers=text.num_hidden_layers,
+        width=width,
+        inner_width=getattr(text, "intermediate_size", None) or 4 * width,
+        key_width=(getattr(text, "num_key_value_heads", None) or heads)
+        * (getattr(text, "head_dim", None) or width // heads),
+        adapted_width=sum(layer.in_features + layer.out_features for layer in linear),
+    )
+
+
+class Model:
+    def __init__(self, config: Config, adapter: Path | None = None, trainable: bool = False) -> None:
+        if config.device == "cuda":
+            gpu_memory()
+            torch.cuda.set_device(_gpu())
+            # cuDNN's attention builds a plan for each new shape, and ours never repeat.
+            torch.backends.cuda.enable_cudnn_sdp(False)
+        if "OMP_NUM_THREADS" not in os.environ:  # torch counts the host's cores, whatever a container may use.
+            torch.set_num_threads(min(torch.get_num_threads(), usable_cores()))
+        self.device = _gpu() if config.device == "cuda" else torch.device("cpu")
+        self.chat = Chat(config.model or "")
+        with loading(f"the model '{config.model}'"), memory_explained("choose a smaller --model"):
+            self.network = AutoModelForCausalLM.from_pretrained(
+                config.model, dtype=config.dtype, device_map=self.device, trust_remote_code=False
+            ).requires_grad_(False)
+        # The makers' top-k and repetition penalty would make the sampler differ from the policy that is trained.
+        self.network.generation_config = GenerationConfig()
+        self.shares = prefix_attention.is_exact_for(self.network.config, config.context)
+        if self.shares:
+            self.network.set_attn_implementation(prefix_attention.ATTENTION)
+        if adapter or trainable:
+            self.network = self._with_adapter(config, adapter, trainable)
+        head = self.network.get_output_embeddings()
+        if trainable and self.shares and (type(head) is not torch.nn.Linear or head.weight.requires_grad):
+            raise UserError(
+                f"The adapter {adapter} changes the model's head, so it can be used but not trained further."
+            )
+        kernels.speed_up(self.network.eval())
+        kernels.keep_freed_memory()
+
+    def _with_adapter(self, config: Config, adapter: Path | None, trainable: bool) -> Any:
+        """PEFT keeps the adapter in float32, also on a bf16 model."""
+        import peft
+
+        if adapter is None:
+            torch.manual_seed(config.seed)
+            lora = peft.LoraConfig(
+                task_type="CAUSAL_LM", r=config.lora_rank, lora_alpha=config.lora_alpha, target_modules="all-linear"
+            )
+            return peft.get_peft_model(self.network, lora)
+        with loading(f"the adapter {adapter}"):
+            return peft.PeftModel.from_pretrained(self.network, adapter, is_trainable=trainable, torch_device="cpu")
+
+
+@contextmanager
+def memory_explained(option: str) -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError:
+        raise MachineError(f"the GPU ran out of memory; {option}") from None
+
+
+def _gpu() -> torch.device:
+    return torch.device("cuda", int(os.environ.get("LOCAL_RANK", "0")))
