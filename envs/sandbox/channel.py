@@ -1,4 +1,4 @@
-"""Framed messages between processes."""
+"""Sends whole messages over a socket, and starts child processes that are connected by one."""
 
 import multiprocessing
 import os
@@ -7,25 +7,31 @@ import subprocess
 import sys
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 
-# The hash seed is fixed so that a program's score depends on its source alone.
+# A fixed hash seed and one thread for numerical libraries make a program's score depend on its source alone.
 PLAIN_ENVIRONMENT = {"PYTHONHASHSEED": "0"} | dict.fromkeys(
     ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"], "1"
 )
 
 
 class TooLarge(ValueError):
-    pass
+    """A message is longer than its limit."""
 
 
 class Channel:
-    """One end of a socket pair. A peer that has gone raises EOFError; a missed deadline, TimeoutError."""
+    """One end of a connection, on which each message is preceded by its length.
+
+    A peer that has gone raises `EOFError`. A deadline is a value of `time.monotonic()`, and missing it raises
+    `TimeoutError`. Unlike `multiprocessing`'s connections, this keeps the deadline even if the peer stops in the middle
+    of a message, as an untrusted one might.
+    """
 
     def __init__(self, end: socket.socket) -> None:
         self.socket = end
 
     def send(self, message: bytes, deadline: float | None = None) -> None:
-        self._wait_until(deadline)
+        self._set_deadline(deadline)
         try:
             self.socket.sendall(len(message).to_bytes(8) + message)
         except ConnectionError:
@@ -37,20 +43,30 @@ class Channel:
             raise TooLarge
         return self._read(size, deadline)
 
+    def shut_down(self) -> None:
+        """End the connection for both sides. A thread that is waiting in `receive` gets `EOFError`."""
+        with suppress(OSError):
+            self.socket.shutdown(socket.SHUT_RDWR)
+
+    def close(self) -> None:
+        self.shut_down()
+        self.socket.close()
+
     def _read(self, size: int, deadline: float | None) -> bytes:
         chunks = []
         while size:
-            self._wait_until(deadline)
+            self._set_deadline(deadline)
             try:
-                chunks.append(self.socket.recv(min(size, 1 << 18)))
+                chunk = self.socket.recv(min(size, 1 << 18))
             except ConnectionError:
                 raise EOFError from None
-            if not chunks[-1]:
+            if not chunk:
                 raise EOFError
-            size -= len(chunks[-1])
+            chunks.append(chunk)
+            size -= len(chunk)
         return b"".join(chunks)
 
-    def _wait_until(self, deadline: float | None) -> None:
+    def _set_deadline(self, deadline: float | None) -> None:
         if deadline is not None:
             if (left := deadline - time.monotonic()) <= 0:
                 raise TimeoutError
@@ -58,9 +74,9 @@ class Channel:
 
 
 def spawn(module: str, environment: Mapping[str, str]) -> tuple[subprocess.Popen[bytes], Channel]:
-    """Start `module` with a channel as its standard input.
+    """Run `module` in a child process, with a channel as its standard input.
 
-    It gets a session of its own: Ctrl-C reaches only the trainer, and the rest end as their channels close.
+    The child gets a session of its own, so Ctrl-C reaches only the main process. Children end as their channels close.
     """
     ours, theirs = socket.socketpair()
     with theirs:
@@ -70,7 +86,7 @@ def spawn(module: str, environment: Mapping[str, str]) -> tuple[subprocess.Popen
 
 
 def channel_to_parent() -> Channel:
-    """The other end of `spawn`. Standard input is left empty, so that no stray read can reach the channel."""
+    """The child's end of `spawn`. Standard input is left empty, so that no stray read can reach the channel."""
     end = socket.socket(fileno=os.dup(0))
     with open(os.devnull) as empty:
         os.dup2(empty.fileno(), 0)
@@ -78,6 +94,10 @@ def channel_to_parent() -> Channel:
 
 
 def fork_by_default() -> None:
-    """Make `multiprocessing` fork. Its fork server needs a socket, and cannot import a program that has no file."""
-    if sys.platform == "linux":  # After `set_start_method`, a program's own call of it would fail.
+    """Make `multiprocessing` start its processes by forking.
+
+    Its default, a fork server, needs a socket that the sandbox forbids, and cannot import a program that has no file.
+    We do not call `set_start_method`, because a program's own call of it would then fail.
+    """
+    if sys.platform == "linux":
         vars(multiprocessing.context._default_context)["_default_context"] = multiprocessing.get_context("fork")

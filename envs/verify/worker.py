@@ -1,25 +1,31 @@
-"""The process that holds a task's verifier. It is trusted, but it can be killed, and it ends with its parent."""
+"""The process that holds a task's verifier, and answers a `VerifierPool`'s calls.
+
+The verifier is trusted. It has a process of its own so that it can be killed when it runs out of time.
+"""
 
 import os
-import pickle
 import queue
 import signal
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from upslope.envs.errors import MachineError, UserError
+from upslope.envs import rpc
+from upslope.envs.errors import MachineError
 from upslope.envs.sandbox.channel import Channel, channel_to_parent, fork_by_default
 from upslope.envs.sandbox.program import Sandboxes
+from upslope.envs.sandbox.protocol import Policy
+from upslope.envs.task import Task
 from upslope.envs.verify.verifier import Verifier
 
 
 class FilesUsed:
-    """The files of the task folder that the verifier imports or reads: these are what "the verifier" consists of.
+    """Records which files of the task's folder the verifier imports or reads.
 
-    The whole folder would not do, as it may also hold notes, logs and runs.
+    A run checks these files for changes. It cannot check the whole folder, which may also hold notes, logs and runs.
     """
 
     def __init__(self, folder: Path) -> None:
@@ -30,9 +36,12 @@ class FilesUsed:
 
     def _note(self, event: str, details: tuple[Any, ...]) -> None:
         if event == "open" and isinstance(details[0], str | os.PathLike):
-            (self.written if details[2] & os.O_ACCMODE else self.read).add(os.path.abspath(details[0]))
+            path, _, flags = details
+            opened = self.written if flags & os.O_ACCMODE else self.read
+            opened.add(os.path.abspath(path))
 
     def names(self) -> list[str]:
+        """Their paths from the folder, leaving out any virtual environment that is kept in it."""
         imported = {
             vars(module).get("__file__") for module in list(sys.modules.values()) if hasattr(module, "__dict__")
         }
@@ -49,40 +58,62 @@ class FilesUsed:
         ]
 
 
-def main() -> None:
-    signal.signal(signal.SIGALRM, signal.SIG_DFL)
-    fork_by_default()
-    parent = channel_to_parent()
-    task, policy = pickle.loads(parent.receive())
-    sandbox, used = Sandboxes(policy), FilesUsed(Path(task.verifier).parent)
-    requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-    threading.Thread(target=_listen, args=(parent, requests, sandbox), daemon=True).start()
-    verifier = None
-    while True:
-        action, *details = pickle.loads(requests.get())
+class Handler:
+    """The methods that the pool calls: `open` once, and then `ask`."""
+
+    def __init__(self) -> None:
+        self.sandboxes: Sandboxes | None = None
+        self.verifier: Verifier | None = None
+
+    def open(self, task: Task, policy: Policy) -> None:
+        self.task, self.sandboxes = task, Sandboxes(policy)
+        self.used = FilesUsed(Path(task.verifier).parent)
+
+    def ask(self, method: str, *args: Any) -> Any:
+        """Call a method of the `Verifier`. If the verifier cannot be loaded, every call says why."""
+        assert self.sandboxes
         try:
-            verifier = verifier or Verifier(task, sandbox)
-            if action == "files":
-                answer: Any = verifier.survey.depends if verifier.survey else used.names()
-            else:
-                answer = getattr(verifier, action)(*details)
-        except (UserError, MachineError) as error:
-            answer = error
+            self.verifier = self.verifier or Verifier(self.task, self.sandboxes)
+            if method == "files":
+                return self.verifier.survey.depends if self.verifier.survey else self.used.names()
+            return getattr(self.verifier, method)(*args)
         except OSError as error:
-            answer = MachineError(f"the sandbox failed: {error}")
+            raise MachineError(f"the sandbox failed: {error}") from None
+
+    def exit(self) -> None:
+        """Let the sandbox clean up, then kill this process and any that the verifier started."""
+        if self.sandboxes:
+            self.sandboxes.close()
+        os.killpg(0, signal.SIGKILL)
+
+
+class WatchedChannel(Channel):
+    """A channel that is read by a thread, so that the peer's end is noticed even in the middle of a long call."""
+
+    def __init__(self, channel: Channel, on_close: Callable[[], None]) -> None:
+        super().__init__(channel.socket)
+        self.messages: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self.watcher = threading.Thread(target=self._watch, args=(on_close,), daemon=True)
+        self.watcher.start()
+
+    def receive(self, deadline: float | None = None, limit: int = sys.maxsize) -> bytes:
+        return self.messages.get()
+
+    def _watch(self, on_close: Callable[[], None]) -> None:
         with suppress(EOFError):
-            parent.send(pickle.dumps(answer))
+            while True:
+                self.messages.put(super().receive())
+        on_close()
 
 
-def _listen(parent: Channel, requests: queue.SimpleQueue[bytes], sandbox: Sandboxes) -> None:
-    """Read in a thread, so that the parent's end is noticed in the middle of a job too."""
-    with suppress(EOFError):
-        while True:
-            requests.put(parent.receive())
-    sandbox.close()
-    os.killpg(0, signal.SIGKILL)  # This process, and any that the verifier started.
+def main() -> None:
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)  # The verifier's time limit is an alarm that kills this process.
+    fork_by_default()
+    handler = Handler()
+    parent = WatchedChannel(channel_to_parent(), on_close=handler.exit)
+    rpc.serve(parent, handler)
+    parent.watcher.join()
 
 
 if __name__ == "__main__":
-    with suppress(EOFError):
-        main()
+    main()

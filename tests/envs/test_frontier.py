@@ -13,8 +13,8 @@ import pytest
 from helpers import chat_server, need, reference, refusal, upslope, write_files
 
 from upslope import api
-from upslope.envs import judge as judging
 from upslope.envs.loading import load_tasks
+from upslope.envs.verify import pool
 
 CHECKER = r"""
 #include <cstdio>
@@ -124,8 +124,8 @@ def test_a_small_model_trains_on_a_suite_and_is_evaluated_on_the_rest(tmp_path, 
 
 
 def test_a_large_suite_keeps_few_processes(tmp_path, monkeypatch):
-    monkeypatch.setattr(judging, "WARM_TASKS", 2)
-    monkeypatch.setattr(judging, "WARM_MEMORY", 0)
+    monkeypatch.setattr(pool, "WARM_TASKS", 2)
+    monkeypatch.setattr(pool, "WARM_MEMORY", 0)
     before, judges = set(psutil.Process().children()), [api.judge(problem(tmp_path / str(n))) for n in range(4)]
     assert [judge.score(DOUBLES).score for judge in [*judges, judges[0]]] == [100] * 5
     assert len(set(psutil.Process().children()) - before) == 2
