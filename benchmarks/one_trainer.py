@@ -5,7 +5,6 @@ import random
 import resource
 import sys
 import time
-from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -16,31 +15,28 @@ Work = dict[str, Any]
 
 
 def ours(work: Work) -> list[float]:
-    from upslope.rl import rewards
+    from upslope.buffers.records import Rollout
     from upslope.rl.defaults import complete
     from upslope.rl.generators.local import Local
     from upslope.rl.generators.policy import Job
-    from upslope.rl.training.model import Model
-    from upslope.rl.training.trainer import Batch, Rollout, Trainer
+    from upslope.rl.rewards.advantages import standard
+    from upslope.rl.training.model import Model, ModelSettings
+    from upslope.rl.training.trainer import Trainer, TrainerSettings
 
     settings = {"model": work["model"], "dtype": work["dtype"], "device": work["device"], "generator": "transformers"}
     config = complete(settings | {"context": 8192, "reply_tokens": work["tokens"], "learning_rate": 1e-5}, learns=True)
-    model, marks, numbers = Model(config, trainable=True), [], random.Random(0)
+    model, numbers = Model(config.pick(ModelSettings), trainable=True), random.Random(0)
     model.chat.ends.clear()  # Every reply runs to the limit, as the peer's do.
-    engine, samples = Local(model, config), work["samples"]
-
-    def batches() -> Iterator[Batch]:
-        for prompts in work["prompts"]:
-            marks.append(time.perf_counter())
-            rows = [prompt for prompt in prompts for _ in range(samples)]
-            jobs = {n: Job(prompt, numbers.getrandbits(31), "", work["tokens"]) for n, prompt in enumerate(rows)}
-            made = [Rollout(rows[n], *sample[:2]) for wave in engine.waves(jobs) for n, sample in engine.sample(wave)]
-            assert [len(rollout.reply) for rollout in made] == [work["tokens"]] * len(rows)
-            advantages = [a for _ in prompts for a in rewards.advantages([numbers.random() for _ in range(samples)])]
-            yield list(zip(made, advantages, strict=True))
+    engine, samples = Local(model, config.temperature, config.cache_tokens), work["samples"]
+    trainer, marks = Trainer(model, config.pick(TrainerSettings), Path("out")), [time.perf_counter()]
+    for prompts in work["prompts"]:
+        rows = [prompt for prompt in prompts for _ in range(samples)]
+        jobs = {n: Job(prompt, numbers.getrandbits(31), "", work["tokens"]) for n, prompt in enumerate(rows)}
+        made = [Rollout(rows[n], *sample[:2]) for wave in engine.waves(jobs) for n, sample in engine.sample(wave)]
+        assert [len(rollout.reply) for rollout in made] == [work["tokens"]] * len(rows)
+        advantages = [a for _ in prompts for a in standard([numbers.random() for _ in range(samples)])]
+        trainer.update(list(zip(made, advantages, strict=True)))
         marks.append(time.perf_counter())
-
-    Trainer(model, config, Path("out")).learn(batches())
     return marks
 
 

@@ -5,17 +5,21 @@ import shutil
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 from random import Random
 
 from common import OURS, output_of, result_of, spread
 from searches import EDIT, SEED, instant_server
 
-from upslope.buffers.records import Attempt, Key, Prompt, Seconds
+from upslope.buffers.records import Attempt, Key, Seconds
 from upslope.envs.loading import load_tasks
 from upslope.envs.outcome import Outcome, Status
 from upslope.envs.verify.pool import VerifierPool
-from upslope.rl.runs.launch import open_search
+from upslope.rl.assembly import Assembly
+from upslope.rl.options import Command
+from upslope.rl.runs import launch
+from upslope.rl.types import Batch, Group, Refinement
 
 STEP = 512  # Attempts, as in ThetaEvolve.
 # Its solution is its score, so that a made-up outcome passes the check that a best program gets.
@@ -43,20 +47,23 @@ def million() -> None:
         Path("radii", name).write_text(text)
     with instant_server() as server:
         settings = {"task": ["radii"], "endpoint": server.url, "model": "instant", "out": "million"}
-        with open_search(settings | {"sampler": "islands", "parents": 32, "samples": 16}, learns=False) as search:
-            db, seconds = search.db, []
+        command = Command(settings | {"sampler": "islands", "parents": 32, "samples": 16})
+        with launch.opened(command, print) as (run, problems, plugins), ExitStack() as stack:
+            parts, db, seconds = Assembly(run, problems, plugins, stack), run.db, []
+            parts.recorder.store_initial_programs()
             for step in range(1, 10**6 // STEP + 2):
                 start, children = time.perf_counter(), []
                 for n in range(STEP):
-                    parent, source = search.population.draw("radii", random), f"{SEED}# {step} {n}\n"
+                    parent, source = parts.population.draw("radii", random), f"{SEED}# {step} {n}\n"
                     fields = {"reply": EDIT, "source": source, "fingerprint": random.randbytes(16)}
-                    children.append(Attempt(Key(step, *divmod(n, 16)).id, parent.task, "reply", parent.id, **fields))
-                db.add(children, {child.id: Prompt(SEED) for child in children[::16]})
+                    id = Key(step, *divmod(n, 16)).id
+                    children.append(Attempt(id, parent.task, "reply", parent.id, prompt=SEED, prefill="", **fields))
+                db.add(children)
                 db.mark_duplicates(children)
-                for child in children:
-                    child.fitness = score = random.random() + step / 2000
-                    db.finish(child, Outcome(Status.OK, score, solution=score), score)
-                search.close(step, children, children, Seconds())
+                for n, child in enumerate(children):
+                    score = random.random() + step / 2000
+                    children[n] = db.finish(child, Outcome(Status.OK, score, solution=score), score)
+                parts.recorder.store(Batch(step, [Group(parent, children)], {}), Refinement(), Seconds(), step)
                 seconds.append((time.perf_counter() - start) / STEP)
         for size, times in (("10,000", seconds[15:25]), ("a million", seconds[-10:])):
             print(f"store and draw, at {size} attempts: {spread(times, 'ms')}")

@@ -11,28 +11,35 @@ from common import HERE, OURS, PEERS, ratio, result_of
 
 from upslope.buffers.records import Attempt
 from upslope.envs.loading import load_tasks
-from upslope.rl import prompts
-from upslope.rl.defaults import EDIT_TOKENS, MACHINE, SMALL_MODEL
+from upslope.rl import options, registry
+from upslope.rl.defaults import MACHINE
+from upslope.rl.prompts.prompter import QuestionWriter
 from upslope.rl.small import line
 
 MODEL = MACHINE["cpu"]["model"]
+PLUGINS = {"prompt": "standard", "edit": "line"}
 LONG_LAYERS = 6
 QWEN3_4B = {"hidden_size": 2560, "intermediate_size": 9728, "num_hidden_layers": 36, "tie_word_embeddings": True}
 QWEN3_4B |= {"num_attention_heads": 32, "num_key_value_heads": 8, "head_dim": 128, "vocab_size": 151936}
 
 
 def step(dtype: str = "float32") -> float:
-    """The CPU default's `line` edits, on the prompts of a run's first steps on circles."""
+    """A small model's `line` edits, on the prompts of a run's first steps on circles."""
     from upslope.rl.training.chat import Chat
 
     (task,), chat, random = load_tasks(["circle-packing"]), Chat(MODEL), Random(0)
     parent = Attempt(0, task.id, "seed", source=task.seed)
+    preset = options.gather({"preset": "small-lines"})
+    built = (registry.load(kind, name).build(preset | {"warm_start": False}) for kind, name in PLUGINS.items())
+    writer = QuestionWriter(*built, size=lambda _: 0, room=100)
 
     def prompt() -> list[int]:
-        return chat.encode(prompts.build(task, parent, line.plan(task.seed, random), False, random, lambda _: True))
+        return chat.encode(
+            writer.question(task, parent, line.edit_of(task.seed, random), parent.program, random).prompt
+        )
 
-    work = {"model": MODEL, "dtype": dtype, "samples": SMALL_MODEL["samples"], "tokens": EDIT_TOKENS["line"]}
-    work["prompts"] = [[prompt() for _ in range(SMALL_MODEL["parents"])] for _ in range(4)]
+    work = {"model": MODEL, "dtype": dtype, "samples": preset["samples"], "tokens": line.LineEdit.reply_tokens}
+    work["prompts"] = [[prompt() for _ in range(preset["parents"])] for _ in range(4)]
     return _compare("step" if dtype == "float32" else "step in bf16", work, micro_batch=4)
 
 

@@ -14,15 +14,22 @@ from msgspec.structs import astuple, replace
 
 from upslope.buffers import schema
 from upslope.buffers.fingerprint import fingerprint, is_deterministic
-from upslope.buffers.records import LAST_STEP, Attempt, Details, Key, Prompt, Rollout, Seconds, Step
+from upslope.buffers.records import LAST_STEP, MAX_WIDTH, Attempt, Details, Key, Rollout, Seconds, Turns
 from upslope.envs import files
 from upslope.envs.outcome import Outcome, Split, Status
 
-COLUMNS = ", ".join(Attempt.__struct_fields__)
 END = Key(LAST_STEP)
-STEP = f"id / {Key(1).id}"
+STEP = f"id / {Key(1).id}"  # An attempt's step, in SQL.
 KEPT_SOLUTIONS = 10
-SLOTS = ", ".join("?" * len(Attempt.__struct_fields__))
+STORED = Attempt.__struct_fields__.index("metrics")  # How many of an attempt's fields are columns of `attempts`.
+STATUS = Attempt.__struct_fields__.index("status")
+OF_ITS_GROUP = f"id = attempts.id - attempts.id % {MAX_WIDTH} AND origin = 'reply'"
+SELECT_ATTEMPTS = f"""SELECT *,
+    (SELECT json_extract(value, '$.metrics') FROM details WHERE id = attempts.id AND status != 'duplicate'),
+    (SELECT user FROM prompts WHERE {OF_ITS_GROUP}),
+    (SELECT prefill FROM prompts WHERE {OF_ITS_GROUP}),
+    (SELECT value FROM earlier_messages WHERE {OF_ITS_GROUP})
+    FROM attempts"""
 
 
 class Database:
@@ -56,35 +63,41 @@ class Database:
         with self.sql:
             self._put_facts(facts)
 
-    def add(
-        self, attempts: Iterable[Attempt], prompts: Mapping[int, Prompt] = {}, rollouts: Mapping[int, Rollout] = {}
-    ) -> None:
+    def add(self, attempts: Sequence[Attempt], rollouts: Mapping[int, Rollout] = {}) -> None:
+        asked = {each.id - each.id % MAX_WIDTH: each for each in attempts if each.prompt is not None}
         with self.sql:
-            self.sql.executemany(f"INSERT INTO attempts VALUES ({SLOTS})", map(astuple, attempts))
-            self.sql.executemany("REPLACE INTO prompts VALUES (?, ?, ?)", [(id, *p) for id, p in prompts.items()])
+            rows = [astuple(attempt)[:STORED] for attempt in attempts]
+            self.sql.executemany(f"INSERT INTO attempts VALUES ({', '.join('?' * STORED)})", rows)
+            for group, each in asked.items():
+                self.sql.execute("REPLACE INTO prompts VALUES (?, ?, ?)", (group, each.prompt, each.prefill))
+                if each.earlier:
+                    self.sql.execute("REPLACE INTO earlier_messages VALUES (?, ?)", (group, _json(each.earlier)))
             packed = [(id, msgspec.msgpack.encode(rollout)) for id, rollout in rollouts.items()]
             self.sql.executemany("INSERT INTO rollouts VALUES (?, ?)", packed)
 
-    def mark_duplicates(self, attempts: Iterable[Attempt]) -> set[int]:
-        """Of attempts that share a fingerprint, the lowest key is the original, in whatever order they arrive."""
-        duplicates = set()
+    def mark_duplicates(self, attempts: Iterable[Attempt]) -> dict[int, int]:
+        """Returns the id of each attempt that has turned out to be a duplicate, with the id of its original.
+
+        Of attempts that share a fingerprint, the one with the lowest key is the original, in whatever order they
+        arrive. So an attempt that came earlier, and may even have been run, can become a duplicate now.
+        """
+        originals: dict[int, int] = {}
         with self.sql:
             for attempt in attempts:
                 same = (attempt.fingerprint, attempt.task)
                 (first,) = self.sql.execute(
                     "SELECT min(id) FROM attempts WHERE fingerprint = ? AND task = ?", same
                 ).fetchone()
-                # A later twin may have come first, and even been run.
                 marked = self.sql.execute(
                     "UPDATE attempts SET (status, twin, score, fitness, feedback) = ('duplicate', ?, NULL, NULL, '') "
-                    "WHERE fingerprint = ? AND task = ? AND id >= ? AND origin != 'seed' RETURNING id",
+                    "WHERE fingerprint = ? AND task = ? AND id >= ? AND origin != 'seed' RETURNING id, twin",
                     (first, *same, max(attempt.id, (first or 0) + 1)),
                 )
-                duplicates |= {id for (id,) in marked}
-        return duplicates
+                originals.update(marked)
+        return originals
 
     def retake_fingerprints(self, task: str, suffix: str) -> None:
-        """A program that did not parse keeps its own: if it parses now, it has not been tried."""
+        """Used after an upgrade. A program that did not parse keeps its old one, so that it can be tried again."""
         self.sql.create_function("fingerprint_of", 2, fingerprint)
         with self.sql:
             self.sql.execute(
@@ -93,18 +106,23 @@ class Database:
                 (suffix, task),
             )
 
-    def finish(self, attempt: Attempt, outcome: Outcome, fitness: float | None, keep: bool = False) -> None:
-        """Store an outcome. Its solution and instances can be large, so they are kept only where it may be reported."""
-        if self.sql.execute("SELECT status FROM attempts WHERE id = ?", (attempt.id,)).fetchone()[0]:
-            return  # It turned out to be a duplicate while it ran.
+    def finish(self, attempt: Attempt, outcome: Outcome, fitness: float | None, keep: bool = False) -> Attempt:
+        """Store an attempt's outcome, and return the attempt with it.
+
+        Its solution and instances can be large, so they are stored only if it may be reported, or if `keep` says so.
+        """
         keep = keep or (fitness is not None and self._may_be_reported(attempt, fitness))
         with self.sql:
             self.revise(attempt.id, outcome if keep else replace(outcome, solution=None, instances=None), fitness)
             if fitness is not None:
-                vector, counts = array("d", outcome.vector).tobytes(), attempt.origin == "reply"
+                vector = array("d", outcome.vector).tobytes()
                 digest = hashlib.blake2b(vector, digest_size=8).digest() if len(vector) > 8 else outcome.score
-                row = attempt.id, attempt.task, fitness, counts and is_deterministic(attempt.source or "")
-                self.sql.execute("REPLACE INTO behaviours VALUES (?, ?, ?, ?, ?, ?)", (*row, digest, vector))
+                counts_as_diverse = attempt.origin == "reply" and is_deterministic(attempt.source or "")
+                row = attempt.id, attempt.task, fitness, counts_as_diverse, digest, vector
+                self.sql.execute("REPLACE INTO behaviours VALUES (?, ?, ?, ?, ?, ?)", row)
+        metrics = msgspec.json.decode(_json(outcome.metrics))  # Exactly as a continued run would read them.
+        result = {name: getattr(outcome, name) for name in ("status", "score", "feedback", "seconds")}
+        return replace(attempt, fitness=fitness, metrics=metrics, **result)
 
     def _may_be_reported(self, attempt: Attempt, fitness: float) -> bool:
         """Whether a reply is among the few best, or a trial is the best.
@@ -186,10 +204,6 @@ class Database:
         row = self.sql.execute("SELECT value FROM notes WHERE name = ?", (name,)).fetchone()
         return msgspec.json.decode(row[0], type=kind) if row else None
 
-    def closed_replies(self) -> int:
-        query = "SELECT count(*) FROM attempts INDEXED BY by_status WHERE origin = 'reply' AND id < ?"
-        return self.sql.execute(query, (Key(self.last_step() + 1).id,)).fetchone()[0]
-
     def last_step(self) -> int:
         """The newest closed step, or -1 while the starting programs are being scored."""
         return self.sql.execute("SELECT coalesce(max(step), -1) FROM steps").fetchone()[0]
@@ -197,12 +211,16 @@ class Database:
     def attempt(self, id: int) -> Attempt:
         return self._attempts("id = ?", id)[0]
 
-    def step(self, step: int, group: int | None = None) -> list[Attempt]:
-        ids = _ids_of(step) if group is None else (Key(step, group).id, Key(step, group + 1).id - 1)
-        return self._attempts("id BETWEEN ? AND ? ORDER BY id", *ids)
+    def seconds(self, id: int) -> float:
+        """How long an attempt took to score."""
+        return self.sql.execute("SELECT seconds FROM attempts WHERE id = ?", (id,)).fetchone()[0]
 
-    def waiting(self, step: int) -> list[Attempt]:
-        return self._attempts("id BETWEEN ? AND ? AND +status IS NULL ORDER BY id", *_ids_of(step))
+    def step(self, step: int) -> list[Attempt]:
+        return self._attempts("id BETWEEN ? AND ? ORDER BY id", *_ids_of(step))
+
+    def rollouts(self, step: int) -> dict[int, Rollout]:
+        rows = self.sql.execute("SELECT id, value FROM rollouts WHERE id BETWEEN ? AND ? ORDER BY id", _ids_of(step))
+        return {id: msgspec.msgpack.decode(packed, type=Rollout) for id, packed in rows}
 
     def top(self, task: str, count: int, at_most: float = math.inf) -> list[Attempt]:
         """The best valid programs. Of equals, the older comes first."""
@@ -211,7 +229,7 @@ class Database:
     def above(
         self, task: str, fitness: float, count: int, before: Key = END, confirmed: bool | None = None
     ) -> list[Attempt]:
-        """The best of the programs with a higher fitness; if asked, only those with or without reruns."""
+        """The best programs with a higher fitness. `confirmed` picks only those with, or without, reruns."""
         where = """task = ?1 AND fitness > ?2 AND +id < ?3 AND (?4 IS NULL OR (confirmed > 0) = ?4)
                    ORDER BY fitness DESC, id LIMIT ?5"""
         return self._attempts(where, task, fitness, before.id, confirmed, count)
@@ -221,28 +239,18 @@ class Database:
         return next(iter(self.above(task, -math.inf, 1, before, confirmed or None)), None)
 
     def confirmed_best(self, task: str, through_step: int = LAST_STEP) -> Attempt | None:
-        """None for the steps that were stored in an earlier format."""
+        """The program that was reported at that step. Formats 1 and 2 did not note it, so their steps give None."""
         query = """SELECT id FROM bests JOIN attempts USING (id)
                    WHERE bests.task = ? AND step <= ? AND fitness IS NOT NULL ORDER BY step DESC LIMIT 1"""
         row = self.sql.execute(query, (task, through_step)).fetchone()
         return self.attempt(row[0]) if row else None
 
-    def confirmed_fitness_by_step(self, task: str) -> dict[int, float]:
-        query = "SELECT step, fitness FROM bests JOIN attempts USING (id) WHERE bests.task = ? AND fitness IS NOT NULL"
-        return dict(self.sql.execute(query, (task,)))
-
     def reruns(self, id: int) -> dict[int, float]:
         return dict(self.sql.execute("SELECT seed, score FROM reruns WHERE id = ?", (id,)))
 
     def has_replies(self) -> bool:
-        """Also the answers that ideation stores on its way to a first step."""
+        """Whether a model has answered yet. The answers that ideation stores before its first step count too."""
         return bool(self.step(1) or self.sql.execute("SELECT 1 FROM notes WHERE name != 'wandb'").fetchone())
-
-    def across_scores(self, task: str, count: int) -> list[int]:
-        """Valid programs that are evenly spread from the best to the worst, the best first."""
-        query = "SELECT min(id) FROM attempts INDEXED BY by_fitness WHERE task = ? AND fitness IS NOT NULL"
-        ids = [id for (id,) in self.sql.execute(f"{query} GROUP BY fitness ORDER BY fitness DESC LIMIT 2000", (task,))]
-        return ids[:: -(-len(ids) // count) or 1]
 
     def assessments(self, id: int) -> dict[str, Outcome]:
         rows = self.sql.execute("SELECT split, value FROM assessments WHERE id = ?", (id,))
@@ -260,85 +268,22 @@ class Database:
         row = self.sql.execute("SELECT vector FROM behaviours WHERE id = ?", (id,)).fetchone()
         return array("d", row[0] or b"").tolist() if row else []
 
-    def distinct(self, task: str, count: int, at_most: float = math.inf) -> list[int]:
-        """The best program, then the oldest of each of the best behaviours. Moved solutions are all much alike."""
-        query = """SELECT min(id) FROM behaviours JOIN attempts USING (id)
-                   WHERE attempts.task = ?1 AND attempts.fitness <= ?4
-                   AND (id = ?3 OR NOT (origin = 'tuned' AND source GLOB 'START = *'
-                                        OR instr(source, '= moved(START')))
-                   GROUP BY digest ORDER BY attempts.fitness DESC, 1 LIMIT ?2"""
-        best = self.best(task)
-        return [id for (id,) in self.sql.execute(query, (task, count, best and best.id, at_most))]
-
-    def diversity(self, task: str, least_fitness: float = -1e308) -> int:
-        """The number of distinct vectors among the deterministic programs of the model's replies."""
-        query = "SELECT count(DISTINCT digest) FROM behaviours WHERE counts AND task = ? AND fitness >= ?"
-        return self.sql.execute(query, (task, least_fitness)).fetchone()[0]
-
     def lineage(self, id: int) -> list[int]:
         """An attempt's ancestors and itself, oldest first."""
         query = """WITH RECURSIVE line(id) AS (VALUES (?) UNION ALL SELECT parent FROM attempts JOIN line USING (id))
                    SELECT id FROM line WHERE id IS NOT NULL ORDER BY id"""
         return [ancestor for (ancestor,) in self.sql.execute(query, (id,))]
 
-    def distinct_fitnesses(self, task: str, including_open_step: bool = False) -> list[float]:
-        """Over the closed steps, tuning trials aside, in rising order."""
-        query = """SELECT DISTINCT fitness FROM attempts INDEXED BY by_fitness
-                   WHERE task = ? AND fitness IS NOT NULL AND id < ? AND origin != 'tuned' ORDER BY fitness"""
-        end = Key(self.last_step() + 1 + including_open_step).id
-        return [fitness for (fitness,) in self.sql.execute(query, (task, end))]
-
-    def rollouts(self, step: int) -> list[tuple[Rollout, float]]:
-        """A closed step's replies, each with its advantage."""
-        query = "SELECT value, advantage FROM rollouts JOIN attempts USING (id) WHERE id BETWEEN ? AND ? ORDER BY id"
-        rows = self.sql.execute(query, _ids_of(step))
-        return [(msgspec.msgpack.decode(packed, type=Rollout), advantage) for packed, advantage in rows]
-
-    def statuses(self, origin: str = "reply") -> dict[str, int]:
-        query = "SELECT status, count(*) FROM attempts WHERE origin = ? GROUP BY status"
-        counts = dict(self.sql.execute(query, (origin,)).fetchall())
-        return {status.value: counts.get(status, 0) for status in Status}
-
-    def truncated(self) -> int:
-        query = "SELECT count(*) FROM attempts WHERE feedback GLOB 'Truncated:*' AND status = 'no_edit'"
-        return self.sql.execute(query).fetchone()[0]
-
-    def spent(self, since_step: int = 0) -> tuple[int, Seconds]:
-        """The tokens generated and the time taken in closed steps."""
-        times = ", ".join(f"total({name}_seconds)" for name in Seconds.__struct_fields__)
-        query = f"SELECT total(tokens), {times} FROM steps WHERE step >= ?"
-        tokens, *seconds = self.sql.execute(query, (since_step,)).fetchone()
-        return int(tokens), Seconds(*seconds)
-
-    def steps(self) -> list[Step]:
-        counts = dict(self.sql.execute(f"SELECT {STEP}, count(*) FROM attempts WHERE origin = 'reply' GROUP BY 1"))
-        seconds = " + ".join(f"{name}_seconds" for name in Seconds.__struct_fields__)
-        rows = self.sql.execute(f"SELECT step, tokens, {seconds}, training FROM steps ORDER BY step")
-        return [
-            Step(step, counts.get(step, 0), tokens, spent, msgspec.json.decode(figures or "{}"))
-            for step, tokens, spent, figures in rows
-        ]
-
-    def training(self, step: int) -> dict[str, float]:
-        (figures,) = self.sql.execute("SELECT training FROM steps WHERE step = ?", (step,)).fetchone()
-        return msgspec.json.decode(figures or "{}")
-
-    def top_fitness_by_step(self, task: str, confirmed: bool) -> dict[int, float]:
-        query = f"SELECT {STEP}, max(fitness) FROM attempts WHERE task = ? AND fitness IS NOT NULL"
-        return dict(self.sql.execute(f"{query} {'AND confirmed' * confirmed} GROUP BY 1", (task,)))
-
-    def reply_counts(self, task: str) -> tuple[int, int, int]:
-        """All replies, the valid ones, and those that beat their parent before any tuning."""
-        query = """SELECT count(*), count(child.fitness), count(nullif(child.fitness > parent.fitness, 0))
-                   FROM attempts child LEFT JOIN attempts parent ON parent.id = child.parent
-                   WHERE child.origin = 'reply' AND child.task = ?"""
-        return self.sql.execute(query, (task,)).fetchone()
+    def select(self, where: str, *values: Any) -> Iterator[Attempt]:
+        """The attempts that match an SQL condition, read as they are needed."""
+        for *columns, metrics, prompt, prefill, earlier in self.sql.execute(f"{SELECT_ATTEMPTS} WHERE {where}", values):
+            columns[STATUS] = columns[STATUS] and Status(columns[STATUS])
+            columns += [msgspec.json.decode(metrics) if metrics else {}, prompt, prefill]
+            columns += [msgspec.json.decode(earlier, type=Turns) if earlier else ()]
+            yield Attempt(*columns)
 
     def _attempts(self, where: str, *values: Any) -> list[Attempt]:
-        attempts = [Attempt(*row) for row in self.sql.execute(f"SELECT {COLUMNS} FROM attempts WHERE {where}", values)]
-        for attempt in attempts:
-            attempt.status = Status(attempt.status) if attempt.status else None
-        return attempts
+        return list(self.select(where, *values))
 
 
 def _ids_of(step: int) -> tuple[int, int]:

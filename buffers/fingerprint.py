@@ -7,11 +7,13 @@ from functools import cache
 from typing import Any
 
 from upslope.envs import blocks
+from upslope.envs.program import is_variation
 
 CLOCKS_AND_ENTROPY = {"secrets", "uuid", "time", "timeit", "datetime", "urandom", "SystemRandom", "getpid"}
-CHANCE = CLOCKS_AND_ENTROPY | {"random"}
+SOURCES_OF_CHANCE = CLOCKS_AND_ENTROPY | {"random"}
 OTHER_CLOCKS = re.compile(r"\b(time|clock|clock_gettime|gettimeofday|now)\(|\b(chrono|random_device)\b")
-DATA_LINE = re.compile(r"START = [-\d\[\]., e+]*  #.*\n")  # Always written alike, and slow to parse.
+# A long list of numbers to start from is slow to parse, and we always write it the same way, so it is taken as it is.
+DATA_LINE = re.compile(r"START = [-\d\[\]., e+]*  #.*\n")
 FREE_FORM = {"C", "C++", "CUDA", "C#", "Java", "Rust", "Zig"}  # Here a space matters only between tokens of one kind.
 DIRECTIVE = re.compile(r"//go:|//export|!\$|\{-#|#!")  # Comments that a compiler reads.
 
@@ -24,7 +26,7 @@ def fingerprint(source: str, suffix: str = ".py") -> bytes:
 
 def is_deterministic(source: str) -> bool:
     """Whether a program does without random numbers and clocks."""
-    return "START = moved(START, seed=" in source or not _uses(source, CHANCE)  # A move is seeded.
+    return is_variation(source) or not _uses(source, SOURCES_OF_CHANCE)
 
 
 def may_vary(source: str) -> bool:

@@ -1,14 +1,22 @@
-"""What the database holds."""
+"""The values that a run is made of. The database stores them, and plug-ins are given them."""
 
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from random import Random
 from typing import Any, Literal, NamedTuple
 
 import msgspec
 
 from upslope.envs.outcome import Status
+from upslope.envs.program import Program
 
 LAST_STEP = 10**10
-MAX_WIDTH = 10_000  # Groups in a step, and samples in a group.
+MAX_WIDTH = 10_000  # The most groups in a step, and the most samples in a group.
 TRUNCATED = "Truncated: the reply was cut off at the token limit."  # The feedback of such a `no_edit`.
+
+Origin = Literal["seed", "imported", "reply", "tuned"]
+Turns = tuple[tuple[str, str], ...]  # The messages of a chat, each as its role and its text.
 
 
 class Key(NamedTuple):
@@ -28,22 +36,36 @@ class Key(NamedTuple):
         return cls(id // MAX_WIDTH**2, id // MAX_WIDTH % MAX_WIDTH, id % MAX_WIDTH)
 
 
+def random_for(seed: int, purpose: str, subject: int | str) -> Random:
+    """Random numbers for one purpose and one attempt, group or step.
+
+    They depend on the run's seed and on nothing that came before, which is why a continued run repeats exactly.
+    """
+    return Random(f"{seed}/{purpose}/{subject}")
+
+
 class Prompt(NamedTuple):
-    user: str
-    prefill: str = ""  # The start of the assistant's turn, which the model continues.
+    user: str  # The last message.
+    prefill: str = ""  # The start of the model's turn, which the reply continues.
+    earlier: Turns = ()  # Messages before the last one, such as a system prompt.
+
+    @property
+    def messages(self) -> list[dict[str, str]]:
+        turns = [*self.earlier, ("user", self.user), *([("assistant", self.prefill)] if self.prefill else [])]
+        return [{"role": role, "content": text} for role, text in turns]
 
 
-class Attempt(msgspec.Struct):
-    """One row of the `attempts` table."""
+class Attempt(msgspec.Struct, frozen=True):
+    """A program, or a reply that failed to become one, with all that is known about it."""
 
     id: int
     task: str
-    origin: Literal["seed", "imported", "reply", "tuned"]
+    origin: Origin
     parent: int | None = None
-    twin: int | None = None  # For a duplicate: the first attempt with the same fingerprint.
-    status: Status | None = None  # None until it has been judged.
-    score: float | None = None
-    fitness: float | None = None  # The score, turned so that higher is better.
+    duplicate_of: int | None = None  # The first attempt with the same fingerprint.
+    status: Status | None = None  # None until it has been scored.
+    score: float | None = None  # In the task's own units and direction. None unless the status is `ok`.
+    fitness: float | None = None  # The score, negated for a task that minimises, so that higher is always better.
     reward: float | None = None
     advantage: float | None = None
     tokens: int = 0
@@ -53,6 +75,29 @@ class Attempt(msgspec.Struct):
     feedback: str = ""
     reply: str | None = None
     source: str | None = None
+    # The rest is not in the `attempts` table. A prompt is stored once for its whole group.
+    metrics: dict[str, Any] = {}
+    prompt: str | None = None
+    prefill: str | None = None
+    earlier: Turns = ()
+
+    @property
+    def step(self) -> int:
+        return self.id // MAX_WIDTH**2
+
+    @property
+    def twin(self) -> int | None:
+        """The name of `duplicate_of` in the manual, in the dataset and in the database."""
+        return self.duplicate_of
+
+    @property
+    def program(self) -> Program:
+        return Program.parse(self.source or "")
+
+    @property
+    def messages(self) -> list[dict[str, str]]:
+        """The whole chat that the reply answered."""
+        return [] if self.prompt is None else Prompt(self.prompt, self.prefill or "", self.earlier).messages
 
 
 class Details(msgspec.Struct, omit_defaults=True):
@@ -63,14 +108,14 @@ class Details(msgspec.Struct, omit_defaults=True):
     instances: list[Any] | None = None
 
 
-class Rollout(msgspec.Struct, frozen=True):
+class Rollout(msgspec.Struct, frozen=True, rename={"forced_prefix": "opener"}):
     """A reply as the trainer needs it. It is kept until a checkpoint covers its step."""
 
     prompt: list[int]
     reply: list[int]
     logprobs: list[float]
-    forced: tuple[int, int] = (0, 0)  # The span of the reply that we put in, which is not trained on.
-    opener: int = 0  # The reply's first tokens were given to the model, which learns them only where they paid.
+    forced: tuple[int, int] = (0, 0)  # The span that we put in to end the model's thinking. It is not trained on.
+    forced_prefix: int = 0  # How many of the first tokens we chose. They are trained on only if the reply did well.
 
 
 class Step(NamedTuple):
@@ -88,10 +133,16 @@ class Seconds(msgspec.Struct):
 
     generate: float = 0.0
     score: float = 0.0
-    tune: float = 0.0
+    tune: float = 0.0  # In the refiner.
     update: float = 0.0
     other: float = 0.0
 
     @property
     def total(self) -> float:
         return self.generate + self.score + self.tune + self.update + self.other
+
+    @contextmanager
+    def timing(self, part: str) -> Iterator[None]:
+        start = time.monotonic()
+        yield
+        setattr(self, part, getattr(self, part) + time.monotonic() - start)

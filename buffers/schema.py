@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from upslope.buffers.records import Key
 from upslope.envs.errors import MachineError, UserError
 
 APPLICATION_ID = int.from_bytes(b"UPSL")
-FORMAT = 3
+FORMAT = 4
 
 # A valid program's score on each instance, as doubles. Replies that use no random numbers count towards diversity.
 NEW_IN_FORMAT_2 = """
@@ -29,21 +30,27 @@ CREATE TABLE bests (  -- The program that is reported as a task's best, from thi
 );
 CREATE TABLE reruns (id INTEGER, seed INTEGER, score REAL NOT NULL, PRIMARY KEY (id, seed));  -- Of noisy programs.
 """
-# From each earlier format to the next: how a run is migrated, and what stands in for that where it is only read.
+NEW_IN_FORMAT_4 = """
+CREATE TABLE earlier_messages (id INTEGER PRIMARY KEY, value TEXT NOT NULL);  -- JSON: those before a prompt's last.
+"""
+# Each entry takes a run from one format to the next. A run that is only read is never changed, so it gets temporary
+# tables and views that stand in for the migration. Its settings are migrated by rl/runs/stored_settings.py.
 MIGRATIONS = {
     1: f"{NEW_IN_FORMAT_2} INSERT INTO behaviours {BEHAVIOURS_OF_FORMAT_1};",
     2: NEW_IN_FORMAT_3,
+    3: NEW_IN_FORMAT_4,
 }
 STAND_INS = {
     1: f"CREATE TEMP VIEW behaviours AS {BEHAVIOURS_OF_FORMAT_1}; CREATE TEMP TABLE notes (name, value);",
     2: NEW_IN_FORMAT_3.replace("CREATE TABLE", "CREATE TEMP TABLE"),
+    3: NEW_IN_FORMAT_4.replace("CREATE TABLE", "CREATE TEMP TABLE"),
 }
 
 SCHEMA = f"""
 PRAGMA application_id = {APPLICATION_ID};
 PRAGMA user_version = {FORMAT};
 
-CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL);  -- JSON: the settings, the tasks, the samplers.
+CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL);  -- JSON: the settings, the tasks, plug-ins' state.
 
 CREATE TABLE steps (  -- A step has a row once it is closed.
     step INTEGER PRIMARY KEY, tokens INTEGER NOT NULL,
@@ -69,12 +76,12 @@ CREATE TABLE assessments (  -- JSON: a program's outcome on instances that the s
     id INTEGER, split TEXT, value TEXT NOT NULL, PRIMARY KEY (id, split)
 );
 CREATE TABLE rollouts (id INTEGER PRIMARY KEY, value BLOB NOT NULL);  -- MessagePack: tokens and log-probabilities.
-{NEW_IN_FORMAT_2}{NEW_IN_FORMAT_3}"""
+{NEW_IN_FORMAT_2}{NEW_IN_FORMAT_3}{NEW_IN_FORMAT_4}"""
 
-UNFINISHED_STEPS = """
+UNFINISHED_STEPS = f"""
 SELECT count(*) FROM steps WHERE step AND NOT coalesce((
     SELECT total(tokens) = steps.tokens AND count(status) = count(*) AND count(*) FROM attempts
-    WHERE id BETWEEN step * 100000000 AND step * 100000000 + 99999999
+    WHERE id BETWEEN step * {Key(1).id} AND (step + 1) * {Key(1).id} - 1
 ), 0)
 """
 

@@ -10,6 +10,7 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache, reduce
 from pathlib import Path
 from types import ModuleType
@@ -20,7 +21,18 @@ from upslope.envs.errors import MachineError, UserError, suggest
 
 OBJECT = "<object>"  # Stands in place of the module, for a plug-in that only the calling program can supply.
 PACKAGE = Path(__file__).parents[1]
-objects: dict[str, Any] = {}  # Those that were passed to `upslope.api` in this call, by their names.
+# The plug-ins that were passed to `upslope.api` as objects, by their names. Calls in other threads have their own.
+objects: ContextVar[dict[str, Any]] = ContextVar("objects")
+
+
+@contextmanager
+def own_objects(passed: Mapping[str, Any] = {}) -> Iterator[None]:
+    """Objects that are named within the block are forgotten after it, so that no later run gets one by mistake."""
+    token = objects.set(dict(passed))
+    try:
+        yield
+    finally:
+        objects.reset(token)
 
 
 def name_of(kind: str, plugin: Any) -> str:
@@ -29,7 +41,7 @@ def name_of(kind: str, plugin: Any) -> str:
     module = sys.modules.get(named.__module__) if named.__module__ != "__main__" else None
     if getattr(module, named.__qualname__, None) is plugin:
         return f"{named.__module__}:{named.__qualname__}"
-    objects[name := f"{OBJECT}:{named.__qualname__} ({kind})"] = plugin
+    objects.get()[name := f"{OBJECT}:{named.__qualname__} ({kind})"] = plugin
     return name
 
 
@@ -43,12 +55,12 @@ def load(kind: str, name: str) -> Any:
     """`kind` is the setting that named the plug-in, such as `reward`."""
     where, _, attribute = name.rpartition(":")
     if where == OBJECT:
-        if name not in objects:
+        if name not in objects.get({}):
             raise UserError(
                 f"The run's {kind}, {attribute.removesuffix(f' ({kind})')}, was passed to `upslope.api` as an object. "
                 f"Pass it again, or name it with --{kind} FILE.py:NAME."
             )
-        return objects[name]
+        return objects.get()[name]
     if where.endswith(".py") and not Path(where).expanduser().is_file():
         raise UserError(f"Cannot load the {kind} {name}: there is no file {where}.")
     with blamed(f"Cannot load the {kind} {name}"):

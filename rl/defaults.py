@@ -1,93 +1,72 @@
-"""The settings that suit this machine and this model, for whatever the user left open."""
+"""Completes a user's settings with those that suit this machine, and with the preset that suits this model."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
 from upslope.envs.errors import UserError
-from upslope.envs.task import Task
-from upslope.rl.config import LIMITS, Config, Settings, as_config, checked
+from upslope.rl import options, presets, registry
+from upslope.rl.config import LIMITS, Config, Settings, as_config, as_settings
 from upslope.rl.training import checkpoints, memory_plan
+from upslope.rl.types import ModelInfo, Problem
 
 MACHINE: dict[str, Settings] = {
     "cpu": {"model": "HuggingFaceTB/SmolLM2-135M-Instruct"},
     # Strong at code for its size, and it answers without long reasoning. Two copies of it fit a 24 GB card.
     "cuda": {"model": "Qwen/Qwen3-4B-Instruct-2507", "dtype": "bfloat16", "checkpoint_every": 1},
 }
-SMALL_PARAMETERS = 10**9  # Below this a model cannot write a diff that applies, use a score, or choose a number.
-SMALL_MODEL: Settings = {
-    "edit": "line",
-    "details": False,
-    "tune": True,
-    "tune_rounds": 1,
-    "fit_trials": 24,
-    "polish_trials": 42,
-    "prune_trials": 6,
-    "restart_after": 8,
-    "reward": "gain",
-    "advantage": "centred",
-    "parents": 6,
-    "samples": 4,
-    "learning_rate": 6e-4,
-}
-MOVES: Settings = {
-    "edit": "move",
-    "details": False,
-    "tune": True,
-    "tune_rounds": 0,
-    "polish_trials": 96,
-    "sampler": "walk",
-    "reward": "progress",
-    "advantage": "centred",
-    "parents": 2,
-    "samples": 12,
-    "learning_rate": 4e-4,
-    "adam_beta2": 0.9,  # Gains shrink as the search goes on, and a longer memory would shrink the updates with them.
-}
-# Whoever sets one of these wants formulas edited.
-FOR_FORMULAS = {"fit_trials", "tune_rounds", "prune_trials", "polish_after", "mean_rank", "warm_start"}
-DESIGNER_PARAMETERS = 3 * 10**9  # Below this few designs become a function that works.
-EDIT_TOKENS = {"line": 24, "move": 12}
-SOLUTIONS = 100
+MINUTES = {"cpu": 5, "cuda": 60}
+ENGINES = ("transformers", "vllm")  # The built-in generators that sample a model of our own.
 
 
-def complete(given: Settings, learns: bool, tasks: Sequence[Task] = ()) -> Config:
-    settings = given | (_fixed_by_adapter(given) if given.get("checkpoint") else {})
-    if settings.get("generator") == "random":
-        return as_config(_for_model(settings | {"model": "random edits"}, 1, None, {"steps": 100}, tasks))
-    if settings.get("endpoint"):
-        from upslope.rl.generators.endpoint import describe
-
-        settings["model"], parameters, context = describe(as_config(given))
-        return as_config(_for_model(settings, parameters, context, {"steps": 10}, tasks))
+def complete(given: Settings, learns: bool, problems: Sequence[Problem] = ()) -> Config:
+    settings = with_generator(given) | (_fixed_by_adapter(given) if given.get("checkpoint") else {})
+    if not has_own_model(settings):
+        model = _described(settings)
+        return as_config(_with_preset(settings | {"model": model.name}, model, {"steps": model.steps}, problems))
 
     from upslope.rl.generators.colocated import python_with_vllm
-    from upslope.rl.training import model
+    from upslope.rl.training.model import describe, gpu_memory, has_gpu
 
-    device = settings.setdefault("device", "cuda" if model.has_gpu() else "cpu")
-    served_context = None
-    if settings.get("vllm_server"):
-        from upslope.rl.generators.vllm import describe_server
-
-        served, served_context = describe_server(as_config(given))
-        settings = {"model": served} | settings | {"generator": "vllm"}
+    device = settings.setdefault("device", "cuda" if has_gpu() else "cpu")
     settings.setdefault("generator", "vllm" if device == "cuda" and python_with_vllm() else "transformers")
-    settings = MACHINE[device] | settings
-    settings["model"] = model_name(settings["model"])
-    shape = model.describe(settings["model"])
-    context = min(filter(None, (shape.context, served_context)), default=None)
-    settings = _for_model(settings, shape.parameters, context, {"minutes": 5 if device == "cpu" else 60}, tasks)
+    served = _described(settings) if settings.get("vllm_server") else None
+    settings = MACHINE[device] | ({"model": served.name} if served else {}) | settings
+    shape = describe(name := model_name(settings["model"]))
+    context = min(filter(None, (shape.context, served and served.context)), default=None)
+    model = ModelInfo(name, shape.parameters, context)
+    settings = _with_preset(settings | {"model": name}, model, {"minutes": MINUTES[device]}, problems)
     if device == "cuda":
-        division = memory_plan.divide(shape, config := as_config(settings), learns, free=model.gpu_memory()[0])
-        fitted = memory_plan.settings_that_fit(division, config, given)
+        wanted = as_config(settings).pick(memory_plan.Settings)
+        plan = memory_plan.divide(shape, wanted, learns, free=gpu_memory()[0])
+        fitted = memory_plan.settings_that_fit(plan, wanted, exact_context="context" in given)
         settings = fitted | settings | {"context": fitted["context"]}
     return as_config(settings)
 
 
+def with_generator(given: Settings) -> Settings:
+    """A server's URL says which generator is meant."""
+    if given.get("generator", ENGINES[0]) in ENGINES and (given.get("endpoint") or given.get("vllm_server")):
+        return given | {"generator": "endpoint" if given.get("endpoint") else "vllm"}
+    return dict(given)
+
+
+def has_own_model(settings: Settings) -> bool:
+    """Whether the generator samples a model that we load. Only such a model can have an adapter."""
+    name = with_generator(settings).get("generator", ENGINES[0])
+    return name in ENGINES or registry.load("generator", name).has_actor
+
+
+def choose_preset(given: Settings, parameters: int | None, problems: Sequence[Problem]) -> str:
+    """The model's size and the tasks decide. So does `--edit`, for a format that needs settings of its own."""
+    ideates = bool(given.get("strategy"))
+    chosen = (each.choose_preset(parameters, problems, given.get("edit"), ideates) for each in registry.extensions())
+    return next(filter(None, chosen), "ideation" if ideates else "default")
+
+
 def longest_context(config: Config) -> int:
     """The context that the user asks for, as far as the model has one that long."""
-    free = {"context": config.context, "reply_tokens": 1, "device": "cpu", "steps": 1}
-    chosen = {"model": config.model, "endpoint": config.endpoint, "vllm_server": config.vllm_server}
-    return config.context if config.generator == "random" else complete(free | chosen, learns=False).context
+    chosen = {name: getattr(config, name) for name in ("model", "generator", "endpoint", "key_variable", "vllm_server")}
+    return complete(chosen | {"context": config.context, "reply_tokens": 1, "device": "cpu"}, learns=False).context
 
 
 def model_name(name: str) -> str:
@@ -96,29 +75,33 @@ def model_name(name: str) -> str:
     return str(folder.resolve()) if folder.is_dir() else name
 
 
-def _for_model(
-    given: Settings, parameters: int | None, context: int | None, limit: Settings, tasks: Sequence[Task]
-) -> Settings:
-    """The user's settings come first, then what the model needs, then what the task's own config asks for."""
-    carried = checked(tasks[0].settings, f"The config of {tasks[0].id}") if len(tasks) == 1 else {}
-    longest = carried.pop("reply_tokens", 4096)
-    suited = SMALL_MODEL if parameters and parameters < SMALL_PARAMETERS else {}
-    has_lines = all(task.is_python and task.seed for task in tasks)
-    if suited and not has_lines:  # With no line to finish, it writes it all.
-        suited, longest = {"edit": "rewrite", "learning_rate": suited["learning_rate"]}, min(longest, 512)
-    moves = tasks and all(task.spec.prefers_moves for task in tasks) and not given.keys() & FOR_FORMULAS
-    if given.get("edit", "move" if suited and moves else None) == "move":
-        suited = MOVES if suited else MOVES | {"learning_rate": Config().learning_rate}
-    if given.get("strategy"):  # One solution for each idea, as the model wrote it.
-        warm_up = min(max(given.get("attempts", SOLUTIONS) // 3, 2), 100)
-        formulas = parameters and parameters < DESIGNER_PARAMETERS and has_lines
-        suited = {"edit": "line" if formulas else "rewrite", "parents": 8, "samples": 1, "warm_up": warm_up}
-        carried, limit = {}, {"attempts": SOLUTIONS}
-    limit = {key: carried.pop(key) for key in carried.keys() & LIMITS} or limit
-    config = as_config(settings := carried | suited | ({} if given.keys() & LIMITS else limit) | given)
-    context = min(config.context, context or config.context)
-    reply = EDIT_TOKENS.get(config.edit) or min(longest, context // 2)
-    return {"reply_tokens": reply} | settings | {"context": context}
+def _described(settings: Settings) -> ModelInfo:
+    generator = registry.load("generator", settings["generator"])
+    with registry.blaming([generator]):
+        model = generator.hook("describe", options.offered(as_config(settings)))
+    return model or ModelInfo(settings.get("model") or generator.name.rpartition(":")[2])
+
+
+def _with_preset(given: Settings, model: ModelInfo, limit: Settings, problems: Sequence[Problem]) -> Settings:
+    """The user's settings come first, then the preset's, then those of the task's own config, if it has one."""
+    name = given.get("preset") or choose_preset(given, model.parameters, problems)
+    preset = options.read(presets.path_of(name))
+    carried: Settings = {}
+    if given.get("strategy"):
+        preset = options.read(presets.path_of("ideation")) | preset
+        preset["warm_up"] = min(max((preset | given)["attempts"] // 3, 2), Config().warm_up)
+    elif len(problems) == 1:
+        carried = options.checked(problems[0].task.settings, f"The config of {problems[0].task.id}")
+    longest_reply = min(carried.pop("reply_tokens", Config().reply_tokens), preset.pop("reply_tokens", 1 << 30))
+    settings = {"preset": name} | carried | preset
+    limit = {key: settings.pop(key) for key in settings.keys() & LIMITS} or limit
+    settings |= ({} if given.keys() & LIMITS else limit) | given
+    config = as_config(settings)
+    context = min(config.context, model.context or config.context)
+    # An edit format whose replies are always short says so itself.
+    reply = getattr(registry.load("edit", config.edit).target, "reply_tokens", min(longest_reply, context // 2))
+    extra = {name: field.default for name, field in options.fields().items() if name not in as_settings(config)}
+    return extra | {"reply_tokens": reply} | settings | {"context": context}
 
 
 def _fixed_by_adapter(given: Settings) -> Settings:

@@ -4,105 +4,100 @@ import math
 import os
 import shutil
 import subprocess
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from random import Random
 from typing import Any
 
-from upslope.buffers.records import Attempt, Prompt
+from upslope.buffers.records import Prompt
 from upslope.envs.errors import UserError
-from upslope.envs.outcome import Outcome
-from upslope.envs.task import Task
 from upslope.envs.verify import cluster
-from upslope.envs.verify.pool import VerifierPool
-from upslope.rl import prompts, warm
-from upslope.rl.config import Config, Settings, as_settings
-from upslope.rl.edits import FORMATS
-from upslope.rl.groups import room_for_prompt
-from upslope.rl.runs import create, launch
+from upslope.rl import options, registry
+from upslope.rl.config import Config, as_settings
+from upslope.rl.generators import open_generator
+from upslope.rl.options import Command
+from upslope.rl.prompts.prompter import QuestionWriter
+from upslope.rl.registry import Plugin
+from upslope.rl.runs import launch, validation
 from upslope.rl.runs.run import locked
-from upslope.rl.small import move
-from upslope.rl.small.random_generator import RandomGenerator
-from upslope.rl.small.tuner import trials_per_step
 from upslope.rl.training import memory_plan
+from upslope.rl.types import Problem
 
 
-def plan(given: Settings, learns: bool) -> dict[str, Any]:
-    given, folder = launch.resolve(given, learns)
+def plan(command: Command) -> dict[str, Any]:
+    command, folder = launch.resolve(command)
     with ExitStack() as stack:
         nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
         if not nearest.is_dir() or not os.access(nearest, os.W_OK):
             raise UserError(f"Cannot write to {folder}: {nearest} is not a folder that you can write to.")
         if folder.is_dir() and any(folder.iterdir()):
             stack.enter_context(locked(folder))
-        config, judges, examined = launch.prepare(folder, given, learns, stack, lambda _: None)
-        seeds = {id: examined[id].seeds[0] if examined else create.score_seeds(judges[id])[0] for id in judges}
-        size = _measure(config)
-        for id, judge in judges.items():
-            _check_prompt(judge.task, seeds[id], config, size)
-        tasks = {id: _scoring(judge, seeds[id], config) for id, judge in judges.items()}
+        (config, problems, examined, _), plugins = launch.prepare(folder, command, stack, lambda _: None)
+        with registry.blaming(plugins.values()):
+            _write_first_prompts(config, problems, plugins, _prompt_size(config, plugins["generator"], stack))
+        trials = plugins["refiner"].hook("most_trials", options.offered(config)) or 0
+        tasks = {problem.task.id: _scoring(problem, config.parents * config.samples, trials) for problem in problems}
         if config.ray:
-            stack.enter_context(cluster.scoring_on(config.ray, judges, config.sandbox, config.workers))
+            verifiers = {problem.task.id: problem.verifier for problem in problems}
+            stack.enter_context(cluster.scoring_on(config.ray, verifiers, config.sandbox, config.workers))
     result = {"run": str(folder), "continues": not examined, "sandbox": config.sandbox, "tasks": tasks}
     result |= {"device": config.endpoint or config.device, "driver": None, "memory": None}
-    if not config.endpoint and config.generator != "random":
-        result |= _gpu(config, learns) if config.device == "cuda" else _cpu(config, learns)
+    if plugins["generator"].has_actor:
+        result |= _gpu(config, command.learns) if config.device == "cuda" else _cpu(config, command.learns)
     return result | {"config": as_settings(config)}
 
 
-def _measure(config: Config) -> Callable[[Prompt], int]:
+def _prompt_size(config: Config, generator: Plugin, stack: ExitStack) -> Callable[[Prompt], int]:
     """How the run would count a prompt's tokens. Finding out also shows that the model is there."""
-    if config.generator == "random":
-        return RandomGenerator().size
-    if config.endpoint:
-        from upslope.rl.generators.endpoint import Endpoint, describe
-
-        describe(config)
-        return Endpoint(config).size
-    from upslope.rl.generators import colocated, vllm
+    if not generator.has_actor or config.vllm_server:
+        generator.hook("describe", options.offered(config))
+    if not generator.has_actor:
+        return open_generator(config, stack).size
     from upslope.rl.training.chat import Chat
 
-    if config.vllm_server:
-        vllm.describe_server(config)
-    elif config.generator == "vllm":
-        colocated.required_python()
     if (folder := Path(config.model or "")).is_dir() and not [*folder.glob("*.safetensors"), *folder.glob("*.bin")]:
         raise UserError(f"Cannot load the model '{folder}': it has no weights.")
     chat = Chat(config.model or "")
     return lambda prompt: len(chat.encode(prompt))
 
 
-def _check_prompt(task: Task, seed: Outcome, config: Config, size: Callable[[Prompt], int]) -> None:
-    parent = Attempt(0, task.id, "seed", score=seed.score, feedback=seed.feedback, source=task.seed)
-    edit = config.edit if task.seed else "rewrite"
-    plan = move.plan(warm.resuming(task)) if edit == "move" else FORMATS[edit](task.seed, Random(0))
-    prompts.build(
-        task, parent, plan, config.details, Random(0), lambda each: size(each) <= room_for_prompt(config, plan)
-    )
+def _write_first_prompts(
+    config: Config, problems: Sequence[Problem], plugins: Mapping[str, Plugin], size: Callable[[Prompt], int]
+) -> None:
+    """This shows that they fit. A prompt plug-in that needs the run itself cannot be tried."""
+    if plugins["prompt"].is_full_form or plugins["prompt"].options & {"programs", "policy", "open_generator"}:
+        return
+    offered = validation.before_the_run(config, problems)
+    prompt, edit_format = plugins["prompt"].build(offered), plugins["edit"].build(offered)
+    writer = QuestionWriter(prompt, edit_format, size, config.context - config.reply_tokens)
+    for problem in problems:
+        seed, random = validation.as_attempt(problem), Random(0)
+        edit = writer.edit(problem.task, seed, random)
+        writer.question(problem.task, seed, edit, edit.base or seed.program, random)
 
 
-def _scoring(judge: VerifierPool, seed: Outcome, config: Config) -> dict[str, Any]:
-    spec, workers = judge.task.spec, len(judge.workers)
-    turns = math.ceil(config.parents * config.samples / workers)
-    turns += math.ceil(trials_per_step(config) / workers)
+def _scoring(problem: Problem, replies: int, trials: int) -> dict[str, Any]:
+    spec, workers = problem.task.spec, len(problem.verifier.workers)
+    turns = math.ceil(replies / workers) + math.ceil(trials / workers)
     worst = turns * spec.repeats * (spec.limits.seconds + spec.limits.verifier_seconds)
-    return {"seed_score": seed.score, "workers": workers, "worst_step_seconds": worst}
+    return {"seed_score": problem.seed.score, "workers": workers, "worst_step_seconds": worst}
 
 
 def _gpu(config: Config, learns: bool) -> dict[str, Any]:
-    import torch
-
     from upslope.rl.training import model
 
     query = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
     driver = subprocess.run(query, capture_output=True, text=True).stdout.split()[:1] if shutil.which(query[0]) else []
-    division = memory_plan.divide(model.describe(config.model or ""), config, learns, model.gpu_memory()[0])
+    division = memory_plan.divide(
+        model.describe(config.model or ""), config.pick(memory_plan.Settings), learns, model.gpu_memory()[0]
+    )
     parts = {"free": division.free, "weights": division.weights, "adapter": division.adapter, "vllm": division.engine}
     memory = {name: size / memory_plan.GIB for name, size in (parts | {"cache": division.cache}).items()}
+    name, cuda = model.gpu_and_cuda()
     return {
-        "device": torch.cuda.get_device_name(),
-        "driver": " ".join([*driver, f"CUDA {torch.version.cuda}"]),
+        "device": name,
+        "driver": " ".join([*driver, f"CUDA {cuda}"]),
         "memory": memory,
     }
 
@@ -112,5 +107,7 @@ def _cpu(config: Config, learns: bool) -> dict[str, Any]:
 
     from upslope.rl.training import model
 
-    division = memory_plan.divide(model.describe(config.model or ""), config, learns, psutil.virtual_memory().available)
+    division = memory_plan.divide(
+        model.describe(config.model or ""), config.pick(memory_plan.Settings), learns, psutil.virtual_memory().available
+    )
     return {"memory": {name: getattr(division, name) / memory_plan.GIB for name in ("free", "weights", "adapter")}}

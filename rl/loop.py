@@ -1,150 +1,138 @@
-"""Steps until a limit is reached, with an update after each if the run learns."""
+"""Runs steps until a limit is reached. A run that learns makes one update after each."""
 
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from upslope.buffers.records import Attempt
-from upslope.rl.config import Config, Settings, as_config
-from upslope.rl.exports.best import Results
-from upslope.rl.generators import Generator
-from upslope.rl.runs import resume, tracking
+from upslope.buffers.database import Database
+from upslope.rl import registry
+from upslope.rl.assembly import Assembly
+from upslope.rl.config import as_config
+from upslope.rl.exports.best import BestFolder
+from upslope.rl.generators import open_generator
+from upslope.rl.options import PLUGINS, Command
+from upslope.rl.registry import Plugin
+from upslope.rl.runs import launch, resume, tracking
 from upslope.rl.runs.budget import Budget, Progress
-from upslope.rl.runs.launch import open_search
 from upslope.rl.runs.run import Run
-from upslope.rl.search import Search
-from upslope.rl.small.random_generator import RandomGenerator
-from upslope.rl.training import checkpoints
+from upslope.rl.runs.scoring import groups_of
+from upslope.rl.step import Search, step
+from upslope.rl.types import Batch, Problem
 
 if TYPE_CHECKING:
-    from upslope.rl.training.trainer import Batch
     from upslope.rl.training.worker_group import WorkerGroup
 
-MOST_REMARKS = 5  # Tasks. `check` shows those of the rest.
+MOST_REMARKS = 5  # Remarks are printed for this many tasks. `check` shows those of the rest.
 Report = Callable[[Progress | str], None]
 
 
-def execute(given: Settings, learns: bool, report: Report) -> dict[str, Any] | None:
-    """Run `train` or `search` to its limit. Returns the run's summary; of several processes, only the first does."""
+def execute(command: Command, report: Report) -> dict[str, Any] | None:
+    """Run a command to its limit, and return the run's summary. Of several ranks, only the first returns one."""
     if int(os.environ.get("WORLD_SIZE", "1")) == 1:
-        return lead(given, learns, report)
+        return run_to_limit(command, report)
     from upslope.rl.training import model, worker_group
 
-    on_cpu = given.get("device") == "cpu" or not model.has_gpu()
-    with worker_group.joined(on_cpu, as_config(given).collective_seconds) as ours:
-        return lead(given, learns, report, ours) if ours else None
+    on_cpu = command.settings.get("device") == "cpu" or not model.has_gpu()
+    with worker_group.joined(on_cpu, as_config(command.settings).collective_seconds, open_generator) as workers:
+        return run_to_limit(command, report, workers) if workers else None
 
 
-def lead(given: Settings, learns: bool, report: Report, team: "WorkerGroup | None" = None) -> dict[str, Any]:
-    with open_search(given, learns, report) as search, ExitStack() as stack:
-        run = search.run
-        report(_opening(run, team.processes if team else 1))
-        with Results(run, search.scorer.judges) as results, tracking.tracked(run) as track:
+def run_to_limit(command: Command, report: Report, workers: "WorkerGroup | None" = None) -> dict[str, Any]:
+    with ExitStack() as stack:
+        run, problems, plugins = stack.enter_context(launch.opened(command, report))
+        with registry.blaming(plugins.values()):
+            assembly = Assembly(run, problems, plugins, stack)
+            if run.db.last_step() < 0:
+                assembly.recorder.store_initial_programs()
+        report(_opening(run, workers.processes if workers else 1))
+        budget, unsaved = Budget(run), resume.updates_missing(run)
+        run.db.forget_rollouts(unsaved.start - 1)
+        with BestFolder(run, problems) as best, tracking.tracked(run) as track:
+            if unsaved or budget.goes_on():
+                with registry.blaming(plugins.values()):
+                    workers = _load_model(workers, run, problems, stack) if plugins["generator"].has_actor else None
+                    search = assembly.search(workers or open_generator(run.config, stack))
+                trainer = Learner(workers, run.db, run.config.checkpoint_every) if workers and run.learns else None
+                for number in unsaved:
+                    assert trainer
+                    report(f"Redoing the update of step {number}.")
+                    trainer.update(_stored_batch(run.db, number), is_fresh=False)
+                for progress in loop(search, trainer, budget, plugins.values()):
+                    report(progress)
+                    track(progress)
+                    best.refresh()
+        return run.summary() | {"limit": budget.reached()}
 
-            def each_step(progress: Progress | str) -> None:
-                report(progress)
-                track(progress)
-                results.refresh()
 
-            run.db.forget_rollouts((behind := resume.updates_missing(run)).start - 1)
-            if behind or Budget(run).goes_on():
-                if learns:
-                    train(search, _generator(search, team, stack), behind, each_step)
-                else:
-                    explore(run, _frozen_step(search, team, stack), each_step)
-        return run.summary() | {"limit": Budget(run).reached()}
-
-
-def explore(run: Run, step: Callable[[bool], Sequence[Attempt]], report: Report) -> None:
-    budget = Budget(run)
+def loop(search: Search, trainer: "Learner | None", budget: Budget, plugins: Iterable[Plugin]) -> Iterator[Progress]:
     while budget.goes_on():
-        report(budget.charge(step(budget.may_run_ahead())))
+        with registry.blaming(plugins):
+            batch = step(search, budget.step + 1, budget.may_run_ahead())
+        figures = trainer.update(batch) if trainer else {}
+        yield budget.charge(batch, figures)
+    if trainer:
+        trainer.save(budget.step)
 
 
-def train(search: Search, team: "WorkerGroup", behind: range, report: Report) -> None:
-    run, db, config, trainer = search.run, search.db, search.config, team.actor.trainer
-    assert trainer
+class Learner:
+    """Makes a run's updates and checkpoints. A step's rollouts stay in the database until a checkpoint covers them."""
 
-    def update(step: int, fresh: bool) -> Iterator["Batch"]:
-        began, batch = time.monotonic(), db.rollouts(step)
-        team.before_update(batch, fresh)
-        yield batch  # The trainer comes back for more once it has made the update.
-        if step % config.checkpoint_every == 0:
-            save(step)
-        db.note_update(step, time.monotonic() - began, trainer.figures)
+    def __init__(self, workers: "WorkerGroup", db: Database, checkpoint_every: int) -> None:
+        self.workers, self.db, self.checkpoint_every = workers, db, checkpoint_every
+        self.is_saved = True
 
-    def save(step: int) -> None:
-        team.check_adapters_agree()
-        checkpoints.save(run.folder, step, team.actor.adapter_files(), trainer.optimizer, config.keep_checkpoints)
-        db.forget_rollouts(step)
+    def update(self, batch: Batch, is_fresh: bool = True) -> dict[str, float]:
+        """A batch is fresh if this very sampler generated it, so that its log-probabilities can be checked."""
+        began = time.monotonic()
+        figures = self.workers.update(batch.experience, is_fresh)
+        self.is_saved = False
+        if batch.step % self.checkpoint_every == 0:
+            self.save(batch.step)
+        self.db.note_update(batch.step, time.monotonic() - began, figures)
+        return figures
 
-    def batches() -> Iterator["Batch"]:
-        for step in behind:
-            report(f"Redoing the update of step {step}.")
-            yield from update(step, fresh=False)
-        budget = Budget(run)
-        while budget.goes_on():
-            replies = search.step(team, budget.may_run_ahead())
-            yield from update(db.last_step(), fresh=True)
-            report(budget.charge(replies, trainer.figures["gap"] if config.generator == "vllm" else None))
-        if db.rollouts(db.last_step()):
-            save(db.last_step())
-        team.dismiss()
-
-    trainer.learn(batches())
+    def save(self, step: int) -> None:
+        if not self.is_saved:
+            self.workers.save(step)
+            self.db.forget_rollouts(step)
+            self.is_saved = True
 
 
-def _frozen_step(search: Search, team: "WorkerGroup | None", stack: ExitStack) -> Callable[[bool], Sequence[Attempt]]:
-    if not search.config.strategy:
-        return partial(search.step, _generator(search, team, stack))
-    from upslope.rl.ideation.step import Ideation
-
-    ideation = Ideation(search, lambda config: _frozen(config, search.run, stack))
-    return lambda _: ideation.step()
-
-
-def _generator(search: Search, team: "WorkerGroup | None", stack: ExitStack) -> Any:
-    if search.config.endpoint or search.config.generator == "random":
-        return _frozen(search.config, search.run, stack)
+def _load_model(
+    workers: "WorkerGroup | None", run: Run, problems: Sequence[Problem], stack: ExitStack
+) -> "WorkerGroup":
     from upslope.rl.training.worker_group import WorkerGroup
 
-    team = team or WorkerGroup()
-    team.assemble(search.run, search.scorer.judges, stack)
-    return team
+    workers = workers or WorkerGroup(open_generator)
+    workers.start(run.config, run.folder, run.learns, [problem.verifier for problem in problems], stack)
+    return workers
 
 
-def _frozen(config: Config, run: Run, stack: ExitStack) -> Generator:
-    if config.generator == "random":
-        return RandomGenerator()
-    if config.endpoint:
-        from upslope.rl.generators.endpoint import Endpoint
-
-        return Endpoint(config)
-    from upslope.rl.training.actor import Actor
-
-    return Actor(config, run.folder, False, stack).generator
+def _stored_batch(db: Database, number: int) -> Batch:
+    return Batch(number, groups_of(db.step(number), db), db.rollouts(number))
 
 
 def _opening(run: Run, processes: int) -> str:
-    config, step = run.config, run.db.last_step()
+    config, last = run.config, run.db.last_step()
     seeds = ", ".join(f"{task.id} (seed {run.seed(task).score:.10g})" if task.seed else task.id for task in run.tasks)
-    where = config.endpoint or f"{config.device} with {config.vllm_server or config.generator}"
     doing = {"train": "Training", "search": "Searching with", "ideate": "Ideating with"}[run.command]
-    work = (
-        f"{config.parents} solutions by {config.strategy}"
-        if config.strategy
-        else f"{config.parents} parents x {config.samples} {config.edit} edits"
-    )
-    lines = [
-        f"{doing} {config.model} on {seeds}.",
-        f"Each step has {work}, on {where}" + (f", in {processes} processes." if processes > 1 else "."),
-    ]
-    lines += [remark for task in run.tasks[:MOST_REMARKS] for remark in task.remarks if not step]
+    where = config.endpoint or f"{config.device} with {config.vllm_server or config.generator}"
+    where += f", in {processes} processes" if processes > 1 else ""
+    work = f"{config.parents} parents x {config.samples} {config.edit} edits"
+    if config.strategy:
+        work = f"{config.parents} solutions by {config.strategy}"
+    lines = [f"{doing} {config.model} on {seeds}."]
+    if config.preset:
+        lines.append(f"The preset is {config.preset}.")
+    lines.append(f"Each step has {work}, on {where}.")
+    lines += [f"The {kind} is {name}." for kind in PLUGINS if registry.is_custom(name := getattr(config, kind))]
+    if not last:
+        lines += [remark for task in run.tasks[:MOST_REMARKS] for remark in task.remarks]
     if config.checkpoint:
         lines.append(f"The adapter comes from {config.checkpoint}.")
     elif config.from_run:
         lines.append(f"Only programs come from {config.from_run}: it has no adapter for this model.")
-    return "\n".join([*lines, f"{f'Continuing after step {step} in' if step else 'Writing to'} {run.folder}."])
+    lines.append(f"Continuing after step {last} in {run.folder}." if last else f"Writing to {run.folder}.")
+    return "\n".join(lines)

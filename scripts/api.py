@@ -10,19 +10,26 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from upslope.envs import plugins
 from upslope.envs.errors import MachineError, UserError
 from upslope.envs.loading import load_tasks
 from upslope.envs.outcome import Outcome, Split
 from upslope.envs.suites import members
 from upslope.envs.verify.pool import VerifierPool
-from upslope.rl.config import Settings, as_config, gather
+from upslope.rl import options
+from upslope.rl.config import Settings, as_config
+from upslope.rl.types import Edit, NoEdit, Refinement, Reply
 
 if TYPE_CHECKING:
     from upslope.rl.runs.budget import Progress
     from upslope.rl.runs.queries import Queries
 
 __all__ = [
+    "Edit",
     "MachineError",
+    "NoEdit",
+    "Refinement",
+    "Reply",
     "UserError",
     "evaluate",
     "export",
@@ -47,34 +54,37 @@ def train(task: Name | Sequence[Name] | None = None, progress: Watcher = _silent
     """Search and learn. `progress` is called after each step."""
     from upslope.rl import loop
 
-    return loop.execute(_given(task, settings), True, progress) or {}
+    with _flags(task, settings) as flags:
+        return loop.execute(options.command(flags, learns=True), progress) or {}
 
 
 def search(task: Name | Sequence[Name] | None = None, progress: Watcher = _silent, **settings: Any) -> dict[str, Any]:
     """The same search, with the model frozen."""
     from upslope.rl import loop
 
-    return loop.execute(_given(task, settings), False, progress) or {}
+    with _flags(task, settings) as flags:
+        return loop.execute(options.command(flags), progress) or {}
 
 
 def ideate(
     task: Name | None = None, progress: Watcher = _silent, solutions: int | None = None, **settings: Any
 ) -> dict[str, Any]:
+    """A search in which each program is developed from a few unrelated words."""
     from upslope.rl import loop
     from upslope.rl.runs import launch
     from upslope.rl.runs.run import Run, exists
 
-    given = _given(task, {"attempts": solutions} | settings)
-    given |= {"words": str(Path(given["words"]).expanduser().resolve())} if "words" in given else {}
-    strategy = "rsdict-sf"
-    if exists(folder := launch.resolve({"strategy": strategy} | given, False)[1]):
-        with Run.open(folder) as run:
-            strategy = run.config.strategy or strategy
-    return loop.lead({"strategy": strategy} | given, False, progress)
+    with _flags(task, {"attempts": solutions} | settings) as flags:
+        asked = options.command(flags)
+        command = asked._replace(settings={"strategy": "rsdict-sf"} | asked.settings)
+        if exists(folder := launch.resolve(command)[1]):
+            with Run.open(folder) as run:  # A run that is continued keeps its strategy.
+                command.settings.update({"strategy": run.config.strategy or "rsdict-sf"} | asked.settings)
+        return loop.run_to_limit(command, progress)
 
 
 def score(task: Name, source: str | None = None, split: Split | None = None, **settings: Any) -> Outcome:
-    """VerifierPool a program's text, by default the seed's."""
+    """Score a program's text, by default the seed's."""
     with judge(task, **settings) as opened:
         if source is None and not opened.task.seed:
             raise UserError(f"{opened.task.id} has no seed, so name a program to score.")
@@ -85,10 +95,11 @@ def score(task: Name, source: str | None = None, split: Split | None = None, **s
 
 def judge(task: Name, **settings: Any) -> VerifierPool:
     """For many programs: `with judge(task) as j: j.score(source)` keeps the sandbox warm."""
-    config = as_config(_given(task, settings))
-    if members(config.task[0]):
-        raise UserError(f"{task} is a suite. Name one of its problems.")
-    (loaded,) = load_tasks(config.task, config.param, config.data, config.timeout)
+    with _flags(task, settings) as flags:
+        config = as_config(options.gather(flags))
+        if members(config.task[0], format=config.format):
+            raise UserError(f"{task} is a suite. Name one of its problems.")
+        (loaded,) = load_tasks(config.task, config.param, config.data, config.timeout, format=config.format)
     return VerifierPool(loaded, config.sandbox, config.workers or 1)
 
 
@@ -97,8 +108,9 @@ def evaluate(
 ) -> dict[str, Any]:
     from upslope.rl.analysis import evaluation
 
-    options = {name: settings.pop(name) for name in ("seeds", "k", "along", "jobs") if name in settings}
-    return evaluation.evaluate(_names(checkpoints), _given(task, settings), progress, **options)
+    own = {name: settings.pop(name) for name in ("seeds", "k", "along", "jobs") if name in settings}
+    with _flags(task, settings) as flags:
+        return evaluation.evaluate(_names(checkpoints), options.gather(flags), progress, **own)
 
 
 def study(
@@ -106,7 +118,8 @@ def study(
 ) -> dict[str, Any]:
     from upslope.rl.analysis.study import conduct
 
-    return conduct(os.fspath(name), _given(None, settings), progress, jobs, seeds)
+    with _flags(None, settings) as flags:
+        return conduct(os.fspath(name), options.gather(flags), progress, jobs, seeds)
 
 
 @contextmanager
@@ -132,12 +145,15 @@ def report(folder: Name, out: Name | None = None) -> Path:
     return write(Path(folder).expanduser(), Path(out).expanduser() if out else None)
 
 
-def _given(task: Name | Sequence[Name] | None, settings: Settings) -> Settings:
+@contextmanager
+def _flags(task: Name | Sequence[Name] | None, settings: Settings) -> Iterator[Settings]:
+    """Keyword arguments as flags. Plug-ins that are passed as objects are known only until the block ends."""
     flags = {"from" if name == "from_run" else name: value for name, value in settings.items() if value is not None}
     flags = {name: os.fspath(value) if isinstance(value, os.PathLike) else value for name, value in flags.items()}
     flags |= {"task": task} if task else {}
     flags |= {name: _names(flags[name]) for name in flags.keys() & {"task", "data", "report_to"}}
-    return gather(flags.pop("preset", None), flags.pop("config", None), flags)
+    with plugins.own_objects():
+        yield flags
 
 
 def _names(names: Name | Sequence[Name]) -> list[str]:

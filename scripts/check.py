@@ -8,8 +8,9 @@ from upslope.envs.loading import load_tasks
 from upslope.envs.suites import members
 from upslope.envs.verify.checks import check
 from upslope.envs.verify.pool import VerifierPool
+from upslope.rl import options, registry
 from upslope.rl.config import Config, as_config
-from upslope.rl.small.sites import sites
+from upslope.rl.types import Problem
 from upslope.terminal import Answer, say, table
 
 
@@ -18,8 +19,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Answer:
-    config = as_config(flags.settings(args))
-    if not (names := members(args.name)):
+    config = as_config(options.gather(flags.typed(args)))
+    if not (names := members(args.name, format=config.format)):
         return _check(args.name, config)
     results, rows = {}, []
     for name in names:
@@ -45,21 +46,14 @@ def run(args: argparse.Namespace) -> Answer:
 
 
 def _check(name: str, config: Config) -> Answer:
-    (task,) = load_tasks([name], config.param, config.data, config.timeout)
+    (task,) = load_tasks([name], config.param, config.data, config.timeout, format=config.format)
     findings, seed = check(task, config.sandbox)
     rows = [["ok" if finding.passed else "FAILED", finding.name, finding.detail] for finding in findings]
     if seed.score is not None and task.seed:
         rows.append(["", "an evaluation takes", f"{seed.seconds:.3g} s"])
-        if not (task.is_python and sites(task.seed)):
-            rows.append(
-                ["", "for a small model", "the seed does not suit `line` edits, which change Python's expressions"]
-            )
-        if task.spec.resume:
-            from upslope.rl.small import move
-
-            with VerifierPool(task, config.sandbox, workers=1) as judge:
-                obstacle = move.obstacle(judge, seed.solution)
-            rows.append(["", "moves", f"cannot be used: {obstacle}" if obstacle else "work"])
+        with VerifierPool(task, config.sandbox, workers=1) as verifier:
+            for extension in registry.extensions():
+                rows += [["", *row] for row in extension.check_task(Problem(task, verifier, seed))]
     passed = all(finding.passed for finding in findings)
     data = {"ok": passed, "checks": [finding._asdict() for finding in findings], "score": seed.score}
     data |= {"seconds": seed.seconds, "score_protected": task.is_protected, "notes": task.remarks}

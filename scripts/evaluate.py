@@ -10,10 +10,13 @@ from typing import Any
 
 from upslope import flags, search
 from upslope.envs.errors import UserError
+from upslope.rl import options
 from upslope.rl.analysis import evaluation, tables
 from upslope.terminal import Answer, table
 
-SETTINGS = "task param data timeout seed steps parents samples edit sampler details tune warm_start"
+SETTINGS = (
+    "task param data timeout format seed steps parents samples edit prompt sampler refiner details tune warm_start"
+)
 MODEL = "temperature context reply_tokens thinking_tokens"
 MACHINE = "device dtype generator vllm_server vllm cache_tokens workers ray sandbox"
 
@@ -30,11 +33,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         )
     parser.add_argument("--jobs", metavar="N", type=flags.count, help="searches at a time (default: what fits)")
     parser.add_argument("--out", metavar="DIR", help="where the searches are kept (default: runs/evaluations)")
-    flags.add_settings(parser, f"{SETTINGS} {MODEL} {MACHINE}".split())
+    flags.add_settings(parser, [name for name in f"{SETTINGS} {MODEL} {MACHINE}".split() if name in options.fields()])
 
 
 def run(args: argparse.Namespace) -> Answer:
-    if not (given := flags.settings(args)).get("task"):
+    if not (given := options.gather(flags.typed(args))).get("task"):
         raise UserError("Name the tasks to evaluate on with --task.")
     result = evaluation.evaluate(args.sources, given, search.show, args.seeds, args.k, args.along, args.jobs)
     lines = [compared(result, "base")]

@@ -6,47 +6,69 @@ from collections.abc import Iterable
 from typing import Any
 
 import msgspec
-from msgspec.inspect import BoolType, DictType, ListType, LiteralType, Metadata, StructType, UnionType
+from msgspec.inspect import BoolType, DictType, ListType, LiteralType, Metadata, UnionType
 
 from upslope.envs.errors import UserError
-from upslope.rl.config import Config, Settings, gather, preset_names
+from upslope.rl import options, presets, registry
+from upslope.rl.config import SECTIONS, Config, Settings
 
-_SCHEMA = msgspec.inspect.type_info(Config)
-assert isinstance(_SCHEMA, StructType)
-FIELDS = {field.encode_name: field.type for field in _SCHEMA.fields}
+COMMON = (
+    "task",
+    "data",
+    "model",
+    "endpoint",
+    "out",
+    "from",
+    "steps",
+    "minutes",
+    "parents",
+    "samples",
+    "preset",
+    "config",
+)
 METAVARS = {"task": "TASK", "data": "PATH", "out": "RUN", "from": "RUN", "model": "MODEL", "checkpoint": "PATH"}
 METAVARS |= {"endpoint": "URL", "vllm_server": "URL", "ray": "ADDRESS", "target": "SCORE"}
-METAVARS |= {"words": "FILE", "embedder": "MODEL", "code_model": "MODEL", "code_endpoint": "URL", "report_to": "NAME"}
-METAVARS |= {"key_variable": "NAME"}
+METAVARS |= {"words": "FILE", "embedder": "MODEL", "code_model": "MODEL", "code_endpoint": "URL"}
+METAVARS |= dict.fromkeys(["key_variable", "report_to", "preset", *options.PLUGINS], "NAME")
 
 
-def add_settings(parser: argparse.ArgumentParser, names: Iterable[str]) -> None:
+def add_settings(parser: argparse._ActionsContainer, names: Iterable[str]) -> None:
     for name in names:
-        described = next(kind for kind in _alternatives(FIELDS[name]) if isinstance(kind, Metadata))
-        kind = _alternatives(described.type)[0]
-        options: dict[str, Any] = {"metavar": METAVARS.get(name, "N")}
-        if isinstance(kind, ListType | DictType):
-            options = {"metavar": METAVARS.get(name, "NAME=VALUE"), "nargs": "+", "action": "extend"}
-        elif isinstance(kind, BoolType):
-            options = {"action": argparse.BooleanOptionalAction}
-        elif isinstance(kind, LiteralType):
-            options = {"metavar": "|".join(map(str, kind.values)), "type": str.lower}
-        text = (described.extra_json_schema or {})["description"]
-        parser.add_argument(f"--{name.replace('_', '-')}", dest=name, default=argparse.SUPPRESS, help=text, **options)
+        if name == "config":
+            parser.add_argument("--config", metavar="FILE", help="a YAML file of settings, which flags override")
+        else:
+            parser.add_argument(options.flag(name), dest=name, default=argparse.SUPPRESS, **_described(name))
 
 
-def add_files(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--preset", metavar="NAME", help=f"settings to start from: {', '.join(preset_names())}")
-    parser.add_argument("--config", metavar="FILE", help="a YAML file of settings, which flags override")
+def add_in_sections(parser: argparse.ArgumentParser, names: Iterable[str]) -> None:
+    """Lead with the settings that most people need, and group the others as the manual does."""
+    names = list(names)
+    parser.usage = "%(prog)s --task TASK [settings]"
+    add_settings(parser.add_argument_group("common settings"), [name for name in COMMON if name in (*names, "config")])
+    sections: dict[str, list[str]] = {}
+    title = ""
+    for name in options.fields():
+        title = SECTIONS.get(name, title) if name in Config.__struct_encode_fields__ else "small models"
+        if name in names and name not in COMMON:
+            sections.setdefault(title, []).append(name)
+    for title, members in sections.items():
+        add_settings(parser.add_argument_group(title), members)
 
 
-def settings(args: argparse.Namespace) -> Settings:
-    flags = {name: value for name, value in vars(args).items() if name in FIELDS}
+def add_task(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("name", metavar="TASK", help="a built-in id or a task folder")
+    add_settings(parser, ["param", "data", "timeout", "format", "sandbox"])
+
+
+def typed(args: argparse.Namespace) -> Settings:
+    """The settings on the command line, as `upslope.api` takes them."""
+    known = {*options.fields(), "config"}
+    flags = {name: value for name, value in vars(args).items() if name in known and value is not None}
     for name in flags.keys() & {"param", "request", "shaping", "vllm"}:
         pairs = dict(_pair(name, word) for word in flags[name])
-        # A parameter is converted to the type that its task declares.
+        # A parameter stays text here. It is converted to the type that its task declares.
         flags[name] = pairs if name == "param" else {key: _json_or_text(value) for key, value in pairs.items()}
-    return gather(getattr(args, "preset", None), getattr(args, "config", None), flags)
+    return flags
 
 
 def count(text: str) -> int:
@@ -55,13 +77,23 @@ def count(text: str) -> int:
     return int(text)
 
 
-def add_task(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("name", metavar="TASK", help="a built-in id or a task folder")
-    add_settings(parser, ["param", "data", "timeout", "sandbox"])
-
-
-def _alternatives(kind: Any) -> list[Any]:
-    return list(kind.types) if isinstance(kind, UnionType) else [kind]
+def _described(name: str) -> dict[str, Any]:
+    field = options.fields()[name]
+    kind = msgspec.inspect.type_info(field.type)
+    while isinstance(kind, Metadata | UnionType):
+        kind = kind.type if isinstance(kind, Metadata) else kind.types[0]
+    text = field.help
+    if name in registry.KINDS:
+        text += f": {', '.join(registry.built_in(name))}, or your own as FILE.py:NAME"
+    elif name == "preset":
+        text += f": {', '.join(presets.paths())}"
+    if isinstance(kind, ListType | DictType):
+        return {"help": text, "metavar": METAVARS.get(name, "NAME=VALUE"), "nargs": "+", "action": "extend"}
+    if isinstance(kind, BoolType):
+        return {"help": text, "action": argparse.BooleanOptionalAction}
+    if isinstance(kind, LiteralType):
+        return {"help": text, "metavar": "|".join(map(str, kind.values)), "type": str.lower}
+    return {"help": text, "metavar": METAVARS.get(name, "N")}
 
 
 def _pair(flag: str, word: str) -> tuple[str, str]:

@@ -25,7 +25,7 @@ def run(args: argparse.Namespace) -> Answer:
                 f"--data would take {word} for data. Put the program before it: score TASK {word} --data ..."
             )
     source = read_program(args.program) if args.program else None
-    return answer(api.score(args.name, source, args.split, **flags.settings(args)))
+    return answer(api.score(args.name, source, args.split, **flags.typed(args)))
 
 
 def answer(outcome: Outcome) -> Answer:

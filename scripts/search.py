@@ -10,6 +10,7 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from upslope import flags
+from upslope.rl import options
 from upslope.rl.config import IDEATION
 from upslope.terminal import Answer, duration, other_scores, say, score_of, table, warnings
 
@@ -18,20 +19,20 @@ if TYPE_CHECKING:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    flags.add_files(parser)
     parser.add_argument("--dry-run", action="store_true", help="check the set-up and print the plan, without running")
-    flags.add_settings(parser, [name for name in flags.FIELDS if name not in IDEATION])
+    flags.add_in_sections(parser, [name for name in options.fields() if name not in IDEATION])
 
 
 def run(args: argparse.Namespace, learns: bool = False) -> Answer:
+    command = options.command(flags.typed(args), learns)
     if args.dry_run:
         from upslope.rl import dry_run
 
-        plan = dry_run.plan(flags.settings(args), learns)
+        plan = dry_run.plan(command)
         return Answer(plan, table(plan_rows(plan)))
     from upslope.rl import loop
 
-    if (summary := loop.execute(flags.settings(args), learns, show)) is None:
+    if (summary := loop.execute(command, show)) is None:
         sys.exit()  # Of several processes, the first speaks for all.
     return Answer(summary, closing(summary))
 
@@ -51,6 +52,7 @@ def plan_rows(plan: dict[str, Any]) -> list[list[str]]:
     rows = [
         ["run", f"{plan['run']} ({'continued' if plan['continues'] else 'new'})"],
         ["model", config["model"]],
+        ["preset", config["preset"] or "none"],
         ["device", plan["device"]],
         ["driver", plan["driver"] or "none needed"],
         ["generator", config["endpoint"] or config["vllm_server"] or config["generator"]],

@@ -3,6 +3,7 @@
 import argparse
 
 from upslope import evaluate, flags, search
+from upslope.rl import options
 from upslope.rl.analysis import study
 from upslope.terminal import Answer
 
@@ -18,5 +19,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Answer:
-    result = study.conduct(args.name, flags.settings(args), search.show, args.jobs, args.seeds)
+    result = study.conduct(args.name, options.gather(flags.typed(args)), search.show, args.jobs, args.seeds)
     return Answer(result, evaluate.compared(result, result["against"]))

@@ -17,6 +17,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Answer:
-    with api.judge(args.name, **flags.settings(args)) as judge:
+    with api.judge(args.name, **flags.typed(args)) as judge:
         value = files.read(args.file, json.loads)
         return score.answer(judge.verify(value.get("solution", value) if isinstance(value, dict) else value))

@@ -20,8 +20,14 @@ import psutil
 import pytest
 
 from upslope.envs.loading import load_tasks
+from upslope.envs.program import Program
 from upslope.envs.verify.pool import VerifierPool
+from upslope.rl import options, registry
+from upslope.rl.config import Config
+from upslope.rl.edits.reading import child_source
+from upslope.rl.prompts.prompter import QuestionWriter
 from upslope.rl.runs.run import Run
+from upslope.rl.types import Reply
 
 ROOT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent
@@ -208,3 +214,22 @@ def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
+
+
+def plugin(kind, name, **settings):
+    """A plug-in, built as a run would build it."""
+    return registry.load(kind, name).build(options.offered(Config(**settings)))
+
+
+def prompt_for(task, parent, edit, numbers, details=True, room=10**6):
+    """The product's own prompt for an edit. `room` is in characters."""
+    writer = QuestionWriter(plugin("prompt", "standard", details=details), None, characters, room)
+    return writer.question(task, parent, edit, parent.program, numbers).prompt
+
+
+def characters(prompt):
+    return len(prompt.user + prompt.prefill)
+
+
+def child_of(edit, parent, reply, truncated=False):
+    return child_source(edit, Program(parent), Reply(reply, 0, truncated), random.Random(0))

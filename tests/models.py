@@ -5,15 +5,14 @@ import tempfile
 from pathlib import Path
 
 import torch
-from helpers import make_task
+from helpers import make_task, plugin, prompt_for
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
 from upslope.buffers.records import Attempt
 from upslope.envs.loading import load_tasks
-from upslope.rl import prompts
-from upslope.rl.edits import FORMATS
-from upslope.rl.generators.policy import END_OF_THOUGHT
+from upslope.rl.generators.local import Local
+from upslope.rl.generators.policy import END_OF_THOUGHT, Policy
 
 TEMPLATE = (
     "{% for m in messages %}[{{ m.role }}]{{ m.content }}"
@@ -25,10 +24,15 @@ DIFF = "<<<<<<< SEARCH\n    return x\n=======\n    x = {}\n    return x\n>>>>>>>
 
 
 def asking(task, edit, source, numbers):
-    """The product's own prompt, and its plan. On text unlike its lessons, so small a model is erratic."""
+    """The product's own prompt, and its edit. On text unlike its lessons, so small a model is erratic."""
     parent = Attempt(0, task.id, "seed", source=source, score=round(numbers.random(), 2))
-    plan = FORMATS[edit](source, numbers)
-    return prompts.build(task, parent, plan, numbers.random() < 0.5, numbers, lambda _: True), plan
+    plan = plugin("edit", edit)(task, parent, numbers)
+    return prompt_for(task, parent, plan, numbers, details=numbers.random() < 0.5), plan
+
+
+def policy_of(model, config):
+    engine = Local(model, config.temperature, config.cache_tokens)
+    return Policy(model.chat, engine, config.reply_tokens, config.thinking_tokens)
 
 
 def lesson(task, numbers):
@@ -45,8 +49,8 @@ def lesson(task, numbers):
         ]
     )
     prompt, plan = asking(task, edit, source, numbers)
-    opener = numbers.choice(plan.openers) if plan.openers and numbers.random() < 0.5 else ""
-    return f"[user]{prompt.user}|[assistant]{prompt.prefill}{opener}{begun}", reply
+    prefix = numbers.choice(plan.forced_prefixes) if plan.forced_prefixes and numbers.random() < 0.5 else ""
+    return f"[user]{prompt.user}|[assistant]{prompt.prefill}{prefix}{begun}", reply
 
 
 def make_tiny(folder):

@@ -42,14 +42,14 @@ def store_model():
 
 def train_until_killed():
     """It leaves the checkpoint of step 2, and step 3's update to be redone."""
-    from upslope.rl import loop
+    from upslope import api
 
     def report(progress):
         if getattr(progress, "step", None) == 3:
             os.kill(os.getpid(), signal.SIGKILL)
 
     settings = {"task": ["circle-packing"], "model": MODEL, "lora_rank": 2, "checkpoint_every": 2, "edit": "line"}
-    loop.execute(settings | {"steps": 4, "tune": False, "out": "train"}, True, report)
+    api.train(progress=report, steps=4, tune=False, out="train", **settings)
 
 
 if __name__ == "__main__":

@@ -5,24 +5,26 @@ import os
 import re
 import signal
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import as_completed
+from contextlib import ExitStack
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import msgspec
 
-from upslope.envs import files
-from upslope.envs.errors import MachineError
+from upslope.envs import files, plugins
+from upslope.envs.errors import MachineError, UserError
 from upslope.envs.machine import usable_cores
 from upslope.envs.task import Task
 from upslope.envs.verify.pool import VerifierPool
 from upslope.envs.watchdog import end_with
-from upslope.rl import loop
+from upslope.rl import defaults, effects, loop, options, registry
 from upslope.rl.analysis.comparison import Cell
 from upslope.rl.config import Settings, as_config
-from upslope.rl.runs import create, resume
-from upslope.rl.small import move
+from upslope.rl.options import Command
+from upslope.rl.runs import create, launch, plugin_records, resume, validation
 from upslope.rl.training import checkpoints
 
 
@@ -32,41 +34,51 @@ class Job(NamedTuple):
     learns: bool
 
 
-class Identity(NamedTuple):
-    statement: str
-    scoring: dict[str, Any]
-    movable: bool  # It decides what edits and trials a search can have.
-
-
-def identity(task: Task, settings: Settings) -> Identity:
-    """All that the task's scores depend on. Finding it out also shows that the task can start."""
-    with VerifierPool(task, as_config(settings).sandbox, workers=1) as judge:
-        movable = not move.obstacle(judge, create.score_seeds(judge)[0].solution)
-        return Identity(task.spec.statement, resume.identify(task, judge.verifier_files()), movable)
+def identity(task: Task, settings: Settings) -> list[Any]:
+    """All that a search of the task depends on. Finding it out also shows that the task can start."""
+    with VerifierPool(task, as_config(settings).sandbox, workers=1) as verifier:
+        create.score_seeds(verifier)
+        scoring = resume.identify(task, verifier.verifier_files())
+    # A `resume` decides what edits and trials a search can have.
+    return [task.spec.statement, scoring, *([True] if task.spec.resume else [])]
 
 
 def job(
-    task: Task, known: Identity, arm: str, seed: int, settings: Settings, learns: bool, free: Sequence[str] = ()
+    task: Task, known: list[Any], arm: str, seed: int, settings: Settings, learns: bool, free: Sequence[str] = ()
 ) -> Job:
     """The run's folder is named after all that decides it, apart from the `free` settings."""
     settings = settings | {"task": [task.name], "param": task.spec.params, "seed": seed}
-    deciding = {
-        key: value for key, value in settings.items() if key not in ("out", "seed", "workers", "checkpoint", *free)
-    }
+    ignored = ("out", "seed", "workers", "checkpoint", *free)
+    deciding = {key: value for key, value in settings.items() if key not in ignored}
+    # A plug-in counts by its code, so that an edited one never gets the results of the old.
+    deciding |= {kind: [each.name, each.digest] for kind, each in plugin_records.describe(settings).items()}
     adapter = "checkpoint" in settings and files.digest(
         checkpoints.locate(settings["checkpoint"]) / checkpoints.WEIGHTS
     )
-    problem = known if known.movable else known[:2]  # Moves rename the runs of no other task.
-    digest = hashlib.sha256(msgspec.json.encode([deciding, learns, adapter, problem], order="sorted")).hexdigest()[:8]
+    digest = hashlib.sha256(msgspec.json.encode([deciding, learns, adapter, known], order="sorted")).hexdigest()[:8]
     name = re.sub(r"[^\w.-]+", "-", arm).strip("-.")[:60]
     return Job(Cell(task.id, arm, seed, f"{task.id}/{name}-{digest}-seed{seed}"), settings, learns)
 
 
+def check_have_effect(names: Iterable[str], jobs: Sequence[Job], where: str = "") -> None:
+    """Runs share a setting that only some of them use, but it is an error if none of them does."""
+    idle = {name: "" for name in names if options.fields()[name].needs}
+    for each in {(each.cell.task, each.cell.arm): each for each in jobs}.values():
+        if not idle:
+            return
+        with ExitStack() as stack, TemporaryDirectory() as nowhere:
+            config = launch.new(Path(nowhere), Command(each.settings, each.learns), stack, lambda _: None).config
+        unused = effects.unused(config, each.learns, validation.load_plugins(config))
+        idle = {name: unused[name] for name in idle if name in unused}
+    if idle and jobs:
+        raise UserError(where + next(iter(idle.values())))
+
+
 def run_all(jobs: Sequence[Job], folder: Path, at_once: int | None) -> Iterator[tuple[Job, dict[str, Any]]]:
     """Each job with its run's summary, as they finish."""
-    count = min(at_once or _fitting(jobs), len(jobs))
+    count, objects = min(at_once or _fitting(jobs), len(jobs)), plugins.objects.get({})
     if count == 1:
-        yield from ((each, _run(each, folder, {})) for each in jobs)
+        yield from ((each, _run(each, folder, {}, objects)) for each in jobs)
         return
     import loky
 
@@ -76,7 +88,7 @@ def run_all(jobs: Sequence[Job], folder: Path, at_once: int | None) -> Iterator[
         count, initializer=_follow, initargs=[os.getpid()], env={"OMP_NUM_THREADS": str(cores)}
     )
     try:
-        running = {pool.submit(_run, each, folder, {"workers": cores}): each for each in jobs}
+        running = {pool.submit(_run, each, folder, {"workers": cores}, objects): each for each in jobs}
         yield from ((running[future], future.result()) for future in as_completed(running))
         pool.shutdown()
     except loky.BrokenProcessPool:
@@ -86,22 +98,26 @@ def run_all(jobs: Sequence[Job], folder: Path, at_once: int | None) -> Iterator[
 
 
 def _fitting(jobs: Sequence[Job]) -> int:
-    """A core and the memory of a small model for each. A GPU or a server is used to the full by one search."""
+    """Each search gets a core and the memory for its model. A GPU or a server is used to the full by one search."""
     import psutil
 
-    from upslope.rl import defaults
-    from upslope.rl.training import model
+    largest = 0
+    for each in {each.cell.arm: each for each in jobs}.values():
+        config = defaults.complete(each.settings, each.learns)
+        if config.device == "cuda" or config.generator in ("endpoint", "vllm") or registry.is_custom(config.generator):
+            return 1
+        if config.generator == "transformers":
+            from upslope.rl.training.model import describe
 
-    distinct: Mapping[str, Job] = {each.cell.arm: each for each in jobs}
-    configs = [defaults.complete(each.settings, each.learns) for each in distinct.values()]
-    if any(config.device == "cuda" or config.endpoint or config.generator == "vllm" for config in configs):
-        return 1
-    sizes = [model.describe(config.model or "").parameters for config in configs if config.generator != "random"]
-    return max(1, min(usable_cores(), psutil.virtual_memory().available // (2**31 + 12 * max(sizes, default=0))))
+            largest = max(largest, describe(config.model or "").parameters)
+    return max(1, min(usable_cores(), psutil.virtual_memory().available // (2**31 + 12 * largest)))
 
 
-def _run(job: Job, folder: Path, defaults: Settings) -> dict[str, Any]:
-    return loop.lead(defaults | job.settings | {"out": str(folder / job.cell.run)}, job.learns, report=lambda _: None)
+def _run(job: Job, folder: Path, shared: Settings, objects: Mapping[str, Any]) -> dict[str, Any]:
+    """`objects` are the plug-ins that were passed to the API, which another process does not have."""
+    settings = shared | job.settings | {"out": str(folder / job.cell.run)}
+    with plugins.own_objects(objects):
+        return loop.run_to_limit(Command(settings, job.learns), report=lambda _: None)
 
 
 def _follow(parent: int) -> None:

@@ -7,16 +7,20 @@ from typing import Any
 from upslope.envs import suites
 from upslope.envs.errors import UserError
 from upslope.envs.loading import load_tasks
-from upslope.rl import loop
+from upslope.envs.task import Task
+from upslope.envs.verify.pool import VerifierPool
+from upslope.rl import defaults, loop, options, registry
 from upslope.rl.analysis import batch, comparison
 from upslope.rl.config import Settings, as_config, as_settings
-from upslope.rl.runs.run import Run, exists
+from upslope.rl.runs import create, plugin_records, validation
+from upslope.rl.runs.run import Run, exists, trained_on
 from upslope.rl.training import checkpoints
+from upslope.rl.types import Problem
 
 STEPS, SEEDS, K = 10, 5, 5
 # An adapter has learnt one way of being asked, so by default it is asked in that way.
-INHERITED = """parents samples edit details reply_tokens temperature sampler mean_rank warm_start repair restart_after
-tune tune_rounds fit_trials polish_trials polish_after prune_trials"""
+INHERITED = {"parents", "samples", "edit", "prompt", "details", "reply_tokens", "temperature", "sampler", "mean_rank"}
+INHERITED |= {"warm_start", "repair", "restart_after", "refiner"}
 
 
 def evaluate(
@@ -40,13 +44,14 @@ def evaluate(
     if len(set(labels.values())) < len(labels):
         labels = {adapter: str(adapter) for adapter in adapters} | {adapters[-1]: "checkpoint"}
     work = []
-    for task in load_tasks(
-        suites.expand(config.task, config.param, config.data), config.param, config.data, config.timeout
-    ):
+    problem = config.param, config.data
+    names = suites.expand(config.task, *problem, format=config.format)
+    for task in load_tasks(names, *problem, config.timeout, format=config.format):
         known = batch.identity(task, settings)
-        base = _inherited(adapters[-1], given, known.movable) | settings
+        base = _inherited(adapters[-1], given, task) | settings
         arms = {"base": base} | {labels[adapter]: base | {"checkpoint": str(adapter)} for adapter in adapters}
         work += [batch.job(task, known, arm, config.seed + n, arms[arm], False) for n in range(seeds) for arm in arms]
+    batch.check_have_effect(given, work)
     folder = Path(config.out or "runs/evaluations")
     manifest = comparison.Manifest(
         f"{adapters[-1].parents[1].name} against its base model", "base", k, [job.cell for job in work]
@@ -67,31 +72,33 @@ def evaluate(
     return result | {"tasks": tasks, "over_tasks": comparison.over_tasks(tasks)}
 
 
-def trained_on(adapter: Path) -> list[str] | None:
-    """The tasks of its run, and of those that its run's adapter came from. None where one of them is gone."""
-    if not exists(adapter.parent.parent):
-        return None
-    with Run.open(adapter.parent.parent) as run:
-        own = [task.id for task in run.tasks] if run.learns and adapter.name != checkpoints.name_of(0) else []
-        origin = run.config.checkpoint
-    earlier = trained_on(Path(origin)) if origin and Path(origin).parent != adapter.parent else []
-    return None if earlier is None else list(dict.fromkeys(earlier + own))
-
-
 def _adapters(name: str, along: int) -> list[Path]:
     newest, kept = checkpoints.locate(name), checkpoints.listed(Path(name).expanduser().resolve())
     chosen = [kept[-(-len(kept) * n // along) - 1] for n in range(1, along + 1)] if kept else [newest]
     return list(map(checkpoints.checked, chosen))
 
 
-def _inherited(adapter: Path, given: Settings, movable: bool) -> Settings:
+def _inherited(adapter: Path, given: Settings, task: Task) -> Settings:
+    """The settings of the adapter's run, unless they were made for an edit format that this search does not use."""
     if not exists(adapter.parent.parent):
         return {}
     with Run.open(adapter.parent.parent) as run:
-        settings = {key: value for key, value in as_settings(run.config).items() if key in INHERITED.split()}
-    edit = given.get("edit", settings["edit"])
-    if "move" in (edit, settings["edit"]) and not (edit == settings["edit"] and movable):
-        return {}  # Moves have settings of their own, which suit no other edits.
-    if edit != settings["edit"]:
-        del settings["reply_tokens"]
-    return settings
+        plugin_records.make_importable(plugin_records.stored(run.db))
+        own = run.config.extra | {key: value for key, value in as_settings(run.config).items() if key in INHERITED}
+    own = {key: value for key, value in own.items() if key in options.fields()}
+    if given.get("edit", own["edit"]) == own["edit"]:
+        return own if _suits(own, given, task) else {}
+    del own["reply_tokens"]
+    return own if defaults.choose_preset(given, None, []) == defaults.choose_preset(own, None, []) else {}
+
+
+def _suits(inherited: Settings, given: Settings, task: Task) -> bool:
+    """Whether the inherited edit format can be used on a task."""
+    config, edit = as_config(inherited | given), registry.load("edit", inherited["edit"])
+    with VerifierPool(task, config.sandbox, workers=1) as verifier:
+        problem = Problem(task, verifier, create.score_seeds(verifier)[0])
+        try:
+            edit.hook("check", validation.before_the_run(config, [problem]) | {"learns": False})
+        except UserError:
+            return False
+    return True

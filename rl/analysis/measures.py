@@ -6,10 +6,11 @@ from itertools import accumulate, pairwise
 from statistics import fmean
 from typing import NamedTuple
 
+from upslope.buffers import stats
 from upslope.buffers.records import Attempt
 from upslope.envs import blocks
+from upslope.envs.program import Program
 from upslope.envs.task import Task
-from upslope.rl import warm
 from upslope.rl.runs.run import Run
 
 BRANCHES = (ast.If, ast.IfExp, ast.For, ast.While, ast.ExceptHandler, ast.BoolOp, ast.comprehension, ast.match_case)
@@ -29,10 +30,10 @@ class Curve(NamedTuple):
 
 
 def curve(run: Run, task: Task) -> Curve:
-    steps, confirmed = run.db.steps(), run.db.confirmed_fitness_by_step(task.id)
+    steps, confirmed = stats.steps(run.db), stats.confirmed_fitness_by_step(run.db, task.id)
     # An earlier format did not note which program was reported, but it was the one with the highest score.
     first = min(confirmed, default=len(steps))
-    tops = run.db.top_fitness_by_step(task.id, confirmed=task.noisy) if first else {}
+    tops = stats.top_fitness_by_step(run.db, task.id, confirmed=task.noisy) if first else {}
     best, level = [], run.seed(task).fitness or 0.0
     for step in steps:
         level = confirmed.get(step.step, level) if step.step >= first else max(level, tops.get(step.step, level))
@@ -47,7 +48,7 @@ def curve(run: Run, task: Task) -> Curve:
 
 def measure(run: Run, task: Task, k: int) -> dict[str, float | None]:
     best, line = run.best(task), curve(run, task)
-    replies, valid, improving = run.db.reply_counts(task.id)
+    replies, valid, improving = stats.reply_counts(run.db, task.id)
     score_at_k, average = independent_attempts(run, task, k)
     scores = {name: value for name, value in run.scores(task).items() if name in ("train_score", "held_out_score")}
     return {
@@ -70,7 +71,7 @@ def independent_attempts(run: Run, task: Task, k: int) -> tuple[float | None, fl
     """Score@k and Avg@k, from the first step's replies: those have nothing to go on but the seed or the statement."""
     failure = task.spec.failure_score if task.spec.failure_score is not None else run.seed(task).score
     replies = [each for each in run.db.step(1) if each.origin == "reply" and each.task == task.id]
-    judged = [each if each.twin is None else run.db.attempt(each.twin) for each in replies]
+    judged = [each if each.duplicate_of is None else run.db.attempt(each.duplicate_of) for each in replies]
     ordered = sorted(task.fitness((failure if each.score is None else each.score) or 0.0) for each in judged)
     if len(ordered) < k:
         return None, None
@@ -93,7 +94,7 @@ def tuner_share(lineage: list[Attempt]) -> float | None:
 
 def code_size(task: Task, source: str) -> dict[str, float | None]:
     """Of the editable blocks: their lines of code, and one more than their branches (McCabe's complexity)."""
-    body = warm.detach(source)[1]
+    body = Program.parse(source).code
     text, spans = "".join(blocks.split(body)[1::2]), blocks.editable_spans(body)
     size: dict[str, float | None] = {
         "lines": sum(bool(line.strip()) and not line.strip().startswith("#") for line in text.split("\n")),

@@ -1,5 +1,6 @@
 """A study: arms, tasks and seeds from a small file, run side by side and compared."""
 
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,7 +15,8 @@ from upslope.envs.task import Task
 from upslope.envs.verify.pool import VerifierPool
 from upslope.rl import loop
 from upslope.rl.analysis import batch, comparison
-from upslope.rl.config import LIMITS, Settings, as_config, checked, parse_yaml, tidied
+from upslope.rl.config import LIMITS, Settings, as_config
+from upslope.rl.options import checked, parse_yaml, tidied, with_preset
 from upslope.rl.runs.run import Run
 
 SHIPPED = Path(__file__).parents[1] / "studies"
@@ -63,7 +65,12 @@ def conduct(
     reference = study.against or ("frozen" if "frozen" in study.arms else next(iter(study.arms)))
     if reference not in study.arms:
         raise UserError(f"{path}: `against` names no arm. {suggest(reference, study.arms)}")
-    testing = {(*key, test): _under(tasks[key], study.tests[test], path) for key in tasks for test in study.tests}
+    formats = {job.cell.arm: job.settings.get("format") for job in work}
+    testing = {
+        (arm, id, name): _under(task, formats[arm], test, path)
+        for (arm, id), task in tasks.items()
+        for name, test in study.tests.items()
+    }
     manifest = comparison.Manifest(study.title or path.stem, reference, study.k, [job.cell for job in work])
     comparison.write(folder, manifest)
     for job, summary in batch.run_all(work, folder, jobs):
@@ -87,18 +94,23 @@ def _plan(
     study: Study, path: Path, flags: Settings, seeds: list[int]
 ) -> tuple[list[batch.Job], dict[tuple[str, str], Task]]:
     """Seed by seed, so that a study that is stopped early still compares every arm."""
-    work, tasks, known = list[batch.Job](), {}, dict[bytes, batch.Identity]()
-    names = suites.expand([with_whole_path(name, path.parent) for name in study.tasks])
+    work, tasks, known = list[batch.Job](), {}, dict[bytes, list[Any]]()
+    named = [with_whole_path(name, path.parent) for name in study.tasks]
+    expand = cache(lambda format: suites.expand(named, format=format))
     for arm in study.arms:
         settings, learns = _arm(study, arm, path, flags)
         config = as_config(settings)
-        for task in load_tasks(names, config.param, config.data, config.timeout):
+        for task in load_tasks(expand(config.format), config.param, config.data, config.timeout, format=config.format):
             if len(work) + len(seeds) > MAX_RUNS:
                 raise UserError(f"{path} asks for more than {MAX_RUNS:,} runs.")
             if (key := msgspec.json.encode(task)) not in known:
                 known[key] = batch.identity(task, settings)
             tasks[arm, task.id] = task
             work += [batch.job(task, known[key], arm, seed, settings, learns, free=LIMITS) for seed in seeds]
+        own = tidied(study.arms[arm] or {}).keys() - {"like"}
+        batch.check_have_effect(own, [job for job in work if job.cell.arm == arm], f"{path}, arm {arm}: ")
+    batch.check_have_effect(tidied(study.settings), work, f"{path}, settings: ")
+    batch.check_have_effect(flags, work)
     return sorted(work, key=lambda job: seeds.index(job.cell.seed)), tasks
 
 
@@ -106,10 +118,12 @@ def _arm(study: Study, name: str, path: Path, flags: Settings) -> tuple[Settings
     own = tidied(study.arms[name] or {})
     if (kind := str(own.pop("like", name)).lower().replace("_", "-")) not in KINDS:
         raise UserError(f"{path}: the arm '{name}' needs `like:` to say what kind it is. {suggest(kind, KINDS)}")
-    common, own = checked(tidied(study.settings), f"{path}, settings"), checked(own, f"{path}, arm {name}")
+    common = checked(tidied(study.settings), f"{path}, settings", path.parent)
+    own = checked(own, f"{path}, arm {name}", path.parent)
     for key in (common.keys() | own.keys()) & {"task", "seed", "out"}:
         raise UserError(f"{path}: the study itself decides `{key}`, so it cannot be a setting.")
-    settings = common | KINDS[kind] | own | {key: value for key, value in flags.items() if key != "out"}
+    settings = common | checked(KINDS[kind], f"{path}, arm {name}") | own
+    settings = with_preset(settings | {key: value for key, value in flags.items() if key != "out"})
     settings["param"] = common.get("param", {}) | own.get("param", {}) | flags.get("param", {})
     settings |= {
         key: [str(path.parent / each) for each in settings[key]] for key in settings.keys() & {"data"} - flags.keys()
@@ -119,14 +133,14 @@ def _arm(study: Study, name: str, path: Path, flags: Settings) -> tuple[Settings
     return ({} if settings.keys() & LIMITS else {"steps": 40}) | settings, kind == "trained"
 
 
-def _under(task: Task, test: Test, path: Path) -> tuple[Task, Split]:
+def _under(task: Task, format: str | None, test: Test, path: Path) -> tuple[Task, Split]:
     data = [str(path.parent / each) for each in test.data]
     timeout = task.spec.limits.seconds if task.exact_timeout else None
     split: Split = "all" if data else "held-out"
-    return load_tasks([task.name], task.spec.params | test.param, data or task.data, timeout)[0], split
+    return load_tasks([task.name], task.spec.params | test.param, data or task.data, timeout, format=format)[0], split
 
 
 def _tested(folder: Path, task: Task, split: Split) -> float | None:
-    with Run.open(folder) as run, VerifierPool(task, run.config.sandbox, workers=1, hide=[folder]) as judge:
-        split = split if split == "all" or split in judge.splits() else "search"
-        return judge.score(run.best(run.task(task.id)).source or "", split).score
+    with Run.open(folder) as run, VerifierPool(task, run.config.sandbox, workers=1, hide=[folder]) as verifier:
+        split = split if split == "all" or split in verifier.splits() else "search"
+        return verifier.score(run.best(run.task(task.id)).source or "", split).score

@@ -1,12 +1,15 @@
-"""SEARCH/REPLACE edits."""
+"""The `diff` edit format, in which the model writes SEARCH/REPLACE blocks."""
 
 import re
 from collections.abc import Callable, Iterator
 from functools import partial
 from random import Random
 
+from upslope.buffers.records import Attempt
 from upslope.envs import blocks
-from upslope.rl.edits.plan import NoEdit, Plan, fixed_parts, scope
+from upslope.envs.task import Task
+from upslope.rl.edits.reading import fixed_parts, scope
+from upslope.rl.types import Edit, NoEdit
 
 INSTRUCTIONS = """\
 Improve the program's score.{scope} Give each change in this form:
@@ -19,12 +22,13 @@ the lines that take their place
 START, MIDDLE, END = (re.compile(rf"\s*{mark}\s*$") for mark in ("<{5,} *SEARCH", "={5,}", ">{5,} *REPLACE"))
 
 
-def plan(parent: str, random: Random) -> Plan:
-    return Plan(parent, INSTRUCTIONS.format(scope=scope(parent)), partial(apply, parent))
+def edit(task: Task, parent: Attempt, random: Random) -> Edit:
+    code = parent.source or ""
+    return Edit(INSTRUCTIONS.format(scope=scope(code)), partial(apply, code))
 
 
 def apply(source: str, reply: str) -> str:
-    """All changes or none: half of an edit would be judged as if the model had meant it."""
+    """Make all of the changes or none, because half of an edit would be scored as if the model had meant it."""
     if not (changes := list(_changes(reply))):
         raise NoEdit("The reply has no SEARCH/REPLACE block.")
     for number, (old, new) in enumerate(changes, 1):

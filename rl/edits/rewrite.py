@@ -1,21 +1,24 @@
-"""Edits that write a block anew."""
+"""The `rewrite` edit format, in which the model writes the editable blocks anew."""
 
 import re
 from collections.abc import Iterator
 from functools import partial
 from random import Random
 
+from upslope.buffers.records import Attempt
 from upslope.envs import blocks
-from upslope.rl.edits.plan import NoEdit, Plan, fixed_parts, parts_of, scope
+from upslope.envs.task import Task
+from upslope.rl.edits.reading import fixed_parts, parts_of, scope
+from upslope.rl.types import Edit, NoEdit
 
 FENCE = re.compile(r"( *)(`{3,})([^`]*)$")
 
 
-def plan(parent: str, random: Random) -> Plan:
-    what = "that code anew, markers included," if any(fixed_parts(parent)) else "the whole new program"
-    aim = f"Improve the program's score.{scope(parent)}" if parent else "Solve the problem as well as you can."
-    instructions = f"{aim} Write {what} in one fenced code block."
-    return Plan(parent, instructions, partial(apply, parent))
+def edit(task: Task, parent: Attempt, random: Random) -> Edit:
+    code = parent.source or ""
+    what = "that code anew, markers included," if any(fixed_parts(code)) else "the whole new program"
+    aim = f"Improve the program's score.{scope(code)}" if code else "Solve the problem as well as you can."
+    return Edit(f"{aim} Write {what} in one fenced code block.", partial(apply, code))
 
 
 def apply(parent: str, reply: str) -> str:

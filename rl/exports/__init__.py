@@ -12,7 +12,8 @@ FORMS = ("program", "adapter", "merged", "dataset", "frontier-cs")
 
 def export(run: Run, out: Path, forms: Sequence[str], top: int) -> dict[str, Any]:
     """Programs go into `out` itself, and every other form into a folder of its name there."""
-    from upslope.rl.exports import dataset, folders, models, programs
+    from upslope.rl.exports import dataset, models, programs
+    from upslope.rl.runs import folders
 
     for form in set(forms) - set(FORMS):
         raise UserError(f"There is no export called '{form}'. {suggest(form, FORMS)}")

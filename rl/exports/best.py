@@ -1,24 +1,24 @@
 """Keeps best/ up to date, with the best programs' scores on the instances that the search does not see."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import Self
 
 from upslope.envs import files
 from upslope.envs.task import Task
-from upslope.envs.verify.pool import VerifierPool
 from upslope.rl.exports import programs
 from upslope.rl.runs.confirming import assess
 from upslope.rl.runs.run import BEST, CLOSED_STEPS, Run
+from upslope.rl.types import Problem
 
 ASSESSMENT_SHARE = 0.1  # Of the run's time, at most, until its end.
 
 
-class Results:
-    """From the start of a block to its end, however that comes. Nothing that it measures reaches the search."""
+class BestFolder:
+    """A context manager that writes the folder when it is entered, refreshed and left. The search sees none of it."""
 
-    def __init__(self, run: Run, judges: Mapping[str, VerifierPool]) -> None:
-        self.run, self.judges = run, judges
+    def __init__(self, run: Run, problems: Sequence[Problem]) -> None:
+        self.run, self.verifiers = run, {problem.task.id: problem.verifier for problem in problems}
         self.shown: dict[str, tuple[int, int, int]] = {}
         self.began, self.spent = time.monotonic(), 0.0
 
@@ -47,7 +47,7 @@ class Results:
         for attempt in (self.run.best(task), self.run.seed(task)):
             for split in self.run.splits(task):
                 if split not in self.run.db.assessments(attempt.id):
-                    self.run.db.note_assessment(attempt.id, split, assess(self.judges[task.id], attempt, split))
+                    self.run.db.note_assessment(attempt.id, split, assess(self.verifiers[task.id], attempt, split))
                     self.shown.pop(task.id, None)
         self.spent += time.monotonic() - start
 

@@ -6,8 +6,7 @@ import yaml
 
 from upslope.envs import files
 from upslope.envs.errors import UserError
-from upslope.rl.analysis.evaluation import trained_on
-from upslope.rl.runs.run import Run
+from upslope.rl.runs.run import Run, trained_on
 from upslope.rl.training import checkpoints
 
 CARD = """\

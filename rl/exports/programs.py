@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from upslope.buffers import stats
 from upslope.buffers.fingerprint import is_deterministic, may_vary
 from upslope.buffers.records import Attempt, Details, Key
 from upslope.envs import sandbox
@@ -21,9 +22,9 @@ from upslope.envs.outcome import Outcome
 from upslope.envs.sandbox.protocol import RANDOM_SEED
 from upslope.envs.task import Task
 from upslope.envs.verify.pool import VerifierPool
-from upslope.rl.exports.folders import MARK, SOLUTION, replacing, write_result
 from upslope.rl.exports.standalone import runnable, seeds_itself
 from upslope.rl.runs import confirming, rechecking, resume
+from upslope.rl.runs.folders import MARK, SOLUTION, replacing, write_result
 from upslope.rl.runs.run import CONFIG, Run
 
 DOES_NOT_REPEAT = "Run again, this program may not get its score of {score!r}."
@@ -46,14 +47,14 @@ class Checked(NamedTuple):
 def export(run: Run, task: Task, out: Path, top: int) -> dict[str, Any]:
     """Like `write_best`, with every program run again."""
     best, folder = run.best(task), folder_for(run, task, out)
-    with _judge(run, task) as judge:
-        result = _write(run, task, _check(run, task, best, judge), folder)
+    with _judge(run, task) as verifier:
+        result = _write(run, task, _check(run, task, best, verifier), folder)
         if top > 1 or (folder / "runners-up" / MARK).exists():
-            behind = run.db.distinct(task.id, top + 1, at_most=best.fitness or 0.0)
+            behind = stats.distinct(run.db, task.id, top + 1, at_most=best.fitness or 0.0)
             others = [id for id in behind if run.db.behaviour(id) != run.db.behaviour(best.id)]
             with replacing(folder / "runners-up") as runners_up:
                 for rank, id in enumerate(others[: top - 1], 2):
-                    _write(run, task, _check(run, task, run.db.attempt(id), judge), runners_up / str(rank))
+                    _write(run, task, _check(run, task, run.db.attempt(id), verifier), runners_up / str(rank))
     return result
 
 
@@ -67,8 +68,8 @@ def for_frontier_cs(run: Run, folder: Path) -> None:
     for task in run.tasks:
         if task.adapter in ("algorithmic", "research") and (best := run.best(task)).source:
             place = folder / task.adapter / "solutions" / task.spec.params["problem"]
-            with _judge(run, task) as judge:
-                _write(run, task, _check(run, task, best, judge), results := folder / "results" / task.id)
+            with _judge(run, task) as verifier:
+                _write(run, task, _check(run, task, best, verifier), results := folder / "results" / task.id)
             place.mkdir(parents=True)
             (results / f"program{task.suffix}").rename(place / f"upslope{task.suffix}")
 
@@ -82,40 +83,40 @@ def _judge(run: Run, task: Task) -> Iterator[VerifierPool | None]:
     if not (now := resume.as_it_is_now(run, task)):
         yield None
         return
-    with VerifierPool(now, run.config.sandbox, workers=1, hide=[run.folder]) as judge:
-        yield judge
+    with VerifierPool(now, run.config.sandbox, workers=1, hide=[run.folder]) as verifier:
+        yield verifier
 
 
-def _check(run: Run, task: Task, attempt: Attempt, judge: VerifierPool | None) -> Checked:
+def _check(run: Run, task: Task, attempt: Attempt, verifier: VerifierPool | None) -> Checked:
     """The run's verified score and solution stand. What the program gets now is reported beside them."""
     stored = Checked(attempt, run.db.details(attempt.id), facts={"rescored": None, "run_score": attempt.score})
-    if not judge or not attempt.source:
+    if not verifier or not attempt.source:
         return stored
-    fresh, solution = judge.score(runnable(task, attempt.source)), stored.details.solution
+    fresh, solution = verifier.score(runnable(task, attempt.source)), stored.details.solution
     if fresh.score is None and solution is None:
         raise UserError(
             f"A program of {task.id} that scored {attempt.score!r} now gets `{fresh.status}`. {fresh.feedback}"
         )
     repeats = rechecking.agree(fresh.score, attempt.score)
-    if not repeats and (moved := rechecking.moved_score(run, [judge])):
+    if not repeats and (moved := rechecking.moved_score(run, [verifier])):
         return stored._replace(warnings=(f"The verifier has changed since the run: {moved[1]}.",))
 
     # A run that is going on, or was stopped, may not have measured its best on every split yet.
     missing = [split for split in run.splits(task) if split not in run.db.assessments(attempt.id)]
-    assessed: dict[str, Outcome] = {split: confirming.assess(judge, attempt, split) for split in missing}
+    assessed: dict[str, Outcome] = {split: confirming.assess(verifier, attempt, split) for split in missing}
     checked = stored._replace(assessed=assessed, facts={**stored.facts, "rescored": fresh.score})
     if solution is None and (repeats or fresh.solution is not None) and not attempt.confirmed:
         # Only the best few solutions are stored. This one has just been verified, and has the score that it got now.
         checked = checked._replace(details=Details(fresh.metrics, fresh.solution, fresh.instances))
         checked = checked._replace(attempt=msgspec.structs.replace(attempt, score=fresh.score))
     elif solution is None and not attempt.confirmed:
-        checked = _as_noisy(checked, judge)
-    if checked.details.solution is not None and (verified := judge.reverify(checked.details.solution)):
+        checked = _as_noisy(checked, verifier)
+    if checked.details.solution is not None and (verified := verifier.reverify(checked.details.solution)):
         checked = checked._replace(facts={**checked.facts, "solution_score": verified.score})
     if checked.attempt.confirmed:
         return checked
     if repeats:
-        return checked._replace(warnings=(NEEDS_SEED.format(task.id),) if _needs_our_seed(attempt, judge) else ())
+        return checked._replace(warnings=(NEEDS_SEED.format(task.id),) if _needs_our_seed(attempt, verifier) else ())
     now = f"`{fresh.status}`" if fresh.score is None else repr(fresh.score)
     news = f"A program of {task.id} does not repeat its score: it got {attempt.score!r} in the run, and gets {now} now."
     return checked._replace(warnings=(f"{news} {SOLUTION} holds the solution that was verified.",))
@@ -126,17 +127,17 @@ def _draws_unseeded(task: Task, source: str) -> bool:
     return not (seeds_itself(task) or "randomness.py" in task.spec.exports or is_deterministic(source))
 
 
-def _needs_our_seed(attempt: Attempt, judge: VerifierPool) -> bool:
+def _needs_our_seed(attempt: Attempt, verifier: VerifierPool) -> bool:
     """It does not if it seeds its own generator."""
-    if not _draws_unseeded(judge.task, source := attempt.source or "") or may_vary(source):
+    if not _draws_unseeded(verifier.task, source := attempt.source or "") or may_vary(source):
         return False
-    return not rechecking.agree(judge.score(source, seeds=[RANDOM_SEED + 1]).score, attempt.score)
+    return not rechecking.agree(verifier.score(source, seeds=[RANDOM_SEED + 1]).score, attempt.score)
 
 
-def _as_noisy(checked: Checked, judge: VerifierPool) -> Checked:
+def _as_noisy(checked: Checked, verifier: VerifierPool) -> Checked:
     """For a program that the run took for exact, or never ran again."""
     attempt, runs = checked.attempt, confirming.MEASURING_RUNS
-    outcomes = [judge.score(attempt.source or "", seeds=[n] if judge.task.noisy else None) for n in range(runs)]
+    outcomes = [verifier.score(attempt.source or "", seeds=[n] if verifier.task.noisy else None) for n in range(runs)]
     for outcome in (each for each in outcomes if each.score is None):
         raise UserError(f"A program of {attempt.task} gets `{outcome.status}` on some runs. {outcome.feedback}")
     scores = [outcome.score or 0.0 for outcome in outcomes]
@@ -174,17 +175,17 @@ def _write(run: Run, task: Task, checked: Checked, folder: Path, insist: bool = 
         }
     warning = "" if repeats else DOES_NOT_REPEAT.format(score=attempt.score)
     contents = {f"program{task.suffix}": runnable(task, attempt.source or "", warning).encode()}
-    contents |= _helpers(task, folder, insist)
+    contents |= _helpers(run, task, folder, insist)
     if details.solution is not None:
         contents[SOLUTION] = (json.dumps({"task": task.id, "solution": details.solution}, indent=2) + "\n").encode()
     write_result(folder, result, contents, insist)
     return result
 
 
-def _helpers(task: Task, folder: Path, insist: bool) -> dict[str, bytes]:
+def _helpers(run: Run, task: Task, folder: Path, insist: bool) -> dict[str, bytes]:
     """The files that go with a program, as they are now. If the task has gone, those of an earlier export stay."""
     try:
-        now = task if task.adapter else load_task(task.name)
+        now = task if task.adapter or (run.config.format and not task.is_built_in) else load_task(task.name)
     except UserError:
         return {name: (folder / name).read_bytes() for name in task.spec.exports if (folder / name).is_file()}
     folders = [*map(Path, now.folders), Path(sandbox.__file__).parent]
@@ -205,6 +206,7 @@ def _reproduction(run: Run, task: Task) -> dict[str, str]:
         *(["--data", *config.data, "--split", "search"] if config.data else []),
     ]
     options += ["--timeout", str(config.timeout)] if config.timeout else []
+    options += ["--format", config.format] if config.format else []
     limit = ["--steps", str(max(run.db.last_step(), 0))] if not config.strategy else []
     return {
         "version": version("upslope"),

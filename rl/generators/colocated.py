@@ -3,11 +3,8 @@
 import importlib.util
 import json
 import os
-import pickle
 import re
 import shutil
-import signal
-import subprocess
 import sys
 import tempfile
 import threading
@@ -17,10 +14,11 @@ from pathlib import Path
 
 from upslope.envs.errors import MachineError, UserError
 from upslope.envs.machine import own_gpu
-from upslope.envs.sandbox.channel import channel_to_parent, spawn
-from upslope.rl.config import Config
+from upslope.envs.rpc import Remote
+from upslope.envs.sandbox.channel import spawn
 from upslope.rl.generators.client import Client
-from upslope.rl.generators.vllm import Adapter, Vllm
+from upslope.rl.generators.vllm_engine import Adapter, VllmEngine
+from upslope.rl.training.model import ModelSettings
 
 LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # Those that vLLM can make room for.
 # The launcher's variables would make vLLM take itself for one of the trainer's ranks.
@@ -34,27 +32,39 @@ ENVIRONMENT |= {
 }
 
 
-class Colocated(Vllm):
-    def __init__(self, config: Config, ends: set[int], adapter: Adapter | None, gpu_share: float, log: Path) -> None:
-        python = required_python()
-        self.private = Path(tempfile.mkdtemp(prefix="upslope-"))
-        client = Client("http://vllm/v1", seconds=None, socket=str(self.private / "socket"))
-        super().__init__(client, config, ends, adapter, self.private / "adapters")
-        self.log, self.asleep, client.check = log, False, self._check_alive
-        self.process, self.channel = spawn(__name__, environment(config))
-        options = arguments(config, bool(adapter), gpu_share) | {"uds": str(self.private / "socket")}
-        command = [python, "-P", "-m", "vllm.entrypoints.cli.main", "serve", *flags(options | config.vllm)]
-        self.channel.send(pickle.dumps((command, log.resolve(), self.private)))
-
-    def wait_until_ready(self) -> None:
-        while not self.client.models():
-            self._check_alive()
-            time.sleep(0.2)
+class Colocated(VllmEngine):
+    def __init__(
+        self,
+        options: dict[str, object],
+        device: str,
+        temperature: float,
+        ends: set[int],
+        adapter: Adapter | None,
+        log: Path,
+    ) -> None:
+        """Starts `vllm serve` with these options, and waits until it is ready."""
+        python, private = required_python(), Path(tempfile.mkdtemp(prefix="upslope-"))
+        client = Client("http://vllm/v1", seconds=None, socket=str(private / "socket"))
+        super().__init__(client, temperature, ends, adapter, private / "adapters")
+        self.device, self.log, self.asleep, client.check = device, log, False, self._check_alive
+        self.process, channel = spawn("upslope.rl.generators.supervisor", environment(device))
+        self.supervisor, self.lock = Remote(channel), threading.Lock()
+        serve = ["serve", *flags({"uds": str(private / "socket")} | options)]
+        try:
+            self.supervisor.call(
+                "start", [python, "-P", "-m", "vllm.entrypoints.cli.main", *serve], log.resolve(), private
+            )
+            while not self.client.models():
+                self._check_alive()
+                time.sleep(0.2)
+        except BaseException:
+            self.close()
+            raise
 
     def rest(self) -> None:
         """Level 1 moves the weights to host memory and drops the cache. A CPU has nothing to give back, and pauses."""
         if not self.asleep:
-            self.client.ask(f"/sleep?level={int(self.config.device == 'cuda')}", {})
+            self.client.ask(f"/sleep?level={int(self.device == 'cuda')}", {})
         self.name, self.asleep = None, True
 
     def sync(self) -> str:
@@ -67,11 +77,16 @@ class Colocated(Vllm):
         return super().sync()
 
     def close(self) -> None:
-        self.channel.socket.close()
+        self.supervisor.close()
         self.process.wait()
 
+    def _is_alive(self) -> bool:
+        with self.lock, suppress(EOFError, OSError):
+            return bool(self.supervisor.call("is_running"))
+        return False
+
     def _check_alive(self) -> None:
-        if self.process.poll() is not None:
+        if not self._is_alive():
             errors = re.findall(r"\b\w*(?:Error|error): .+", self.log.read_text(errors="replace")[-200_000:])
             cause = f" ({errors[0][:400]})" if errors else ""
             raise MachineError(
@@ -96,27 +111,27 @@ def python_with_vllm() -> str | None:
     return python
 
 
-def arguments(config: Config, adapted: bool, gpu_share: float) -> dict[str, object]:
-    options: dict[str, object] = {"model": config.model, "dtype": config.dtype, "max-model-len": config.context}
+def arguments(settings: ModelSettings, replies: int, adapted: bool, gpu_share: float) -> dict[str, object]:
+    options: dict[str, object] = {"model": settings.model, "dtype": settings.dtype, "max-model-len": settings.context}
     options |= {
         "gpu-memory-utilization": round(gpu_share, 3),
-        "max-num-seqs": min(256, config.parents * config.samples),
+        "max-num-seqs": min(256, replies),
     }
     options |= {"logprobs-mode": "processed_logprobs", "generation-config": "vllm", "enable-prefix-caching": True}
     if adapted:
         options |= {
             "enable-lora": True,
-            "max-lora-rank": next((r for r in LORA_RANKS if r >= config.lora_rank), config.lora_rank),
+            "max-lora-rank": next((r for r in LORA_RANKS if r >= settings.lora_rank), settings.lora_rank),
         }
-    if config.device == "cuda":
+    if settings.device == "cuda":
         return options | {"enable-sleep-mode": True}
     # On a CPU, vLLM fails on a request with a seed when it cuts the prompt into chunks.
     return options | {"enforce-eager": True, "enable-chunked-prefill": False}
 
 
-def environment(config: Config) -> dict[str, str]:
+def environment(device: str) -> dict[str, str]:
     variables = ENVIRONMENT | {name: value for name, value in os.environ.items() if not LAUNCHER.fullmatch(name)}
-    if config.device == "cuda":
+    if device == "cuda":
         if rank := int(os.environ.get("LOCAL_RANK", "0")):  # Ranks that compile at once must not share a cache.
             variables["VLLM_CACHE_ROOT"] = (
                 f"{variables.get('VLLM_CACHE_ROOT', Path.home() / '.cache/vllm')}/rank-{rank}"
@@ -137,25 +152,3 @@ def flags(options: dict[str, object]) -> list[str]:
         elif value is not None:
             words.append(f"--{name}={value if isinstance(value, str) else json.dumps(value)}")
     return words
-
-
-def keep() -> None:
-    """The keeper: it runs vLLM until either it or the trainer ends, then removes every trace of it."""
-    parent = channel_to_parent()
-    command, log, private = pickle.loads(parent.receive())
-    with log.open("w") as output:
-        server = subprocess.Popen(command, stdout=output, stderr=output, process_group=0)
-
-    def stop(*_: object) -> None:
-        with suppress(ProcessLookupError):
-            os.killpg(server.pid, signal.SIGKILL)
-
-    signal.signal(signal.SIGTERM, stop)
-    threading.Thread(target=lambda: stop(parent.socket.recv(1)), daemon=True).start()
-    server.wait()
-    stop()
-    shutil.rmtree(private, ignore_errors=True)
-
-
-if __name__ == "__main__":
-    keep()

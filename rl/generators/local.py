@@ -9,12 +9,19 @@ import torch
 from torch import Tensor
 
 from upslope.envs.errors import MachineError
-from upslope.rl.config import Config
-from upslope.rl.generators.policy import Job, Sample
+from upslope.rl.generators.policy import Job, Policy, Sample
 from upslope.rl.training import prefix_attention
+from upslope.rl.training.actor import Actor
 from upslope.rl.training.model import Model, memory_explained
 
 WAVE_PROMPT_TOKENS = 8192  # Every row is scored against all of a wave's prompts, so there must not be too many.
+
+
+class Transformers(Policy):
+    def __init__(
+        self, actor: Actor, temperature: float, reply_tokens: int, thinking_tokens: int | None, cache_tokens: int
+    ) -> None:
+        super().__init__(actor.chat, Local(actor.model, temperature, cache_tokens), reply_tokens, thinking_tokens)
 
 
 class Row:
@@ -33,8 +40,8 @@ class Row:
 class Local:
     streams = False
 
-    def __init__(self, model: Model, config: Config) -> None:
-        self.model, self.config = model, config
+    def __init__(self, model: Model, temperature: float, cache_tokens: int) -> None:
+        self.model, self.temperature, self.cache_tokens = model, temperature, cache_tokens
 
     def waves(self, jobs: Mapping[int, Job]) -> Iterator[Mapping[int, Job]]:
         """Runs of jobs whose keys and values fit the cache, even if every reply reaches its limit."""
@@ -44,7 +51,7 @@ class Local:
             new = job.prompt != previous
             shared = len(list(takewhile(bool, map(eq, job.prompt, previous)))) if self.model.shares else 0
             prompts, replies = prompts + len(job.prompt) - shared, replies + job.limit
-            if wave and (prompts + replies > self.config.cache_tokens or (new and prompts > WAVE_PROMPT_TOKENS)):
+            if wave and (prompts + replies > self.cache_tokens or (new and prompts > WAVE_PROMPT_TOKENS)):
                 yield wave
                 wave, prompts, replies = {}, len(job.prompt), job.limit
             wave[id], previous = job, job.prompt
@@ -100,15 +107,15 @@ class Local:
         )
 
     def _pick(self, rows: Sequence[Row], logits: Tensor) -> Tensor:
-        heats = torch.tensor([[row.job.temperature or self.config.temperature] for row in rows], device=logits.device)
-        chances, chat = (logits.float() / heats).softmax(-1), self.model.chat
-        cumulative = chances.cumsum(-1)
+        temperatures = torch.tensor([[row.job.temperature or self.temperature] for row in rows], device=logits.device)
+        probabilities, chat = (logits.float() / temperatures).softmax(-1), self.model.chat
+        cumulative = probabilities.cumsum(-1)
         if not cumulative[:, -1].isfinite().all():
             raise MachineError("the model's output is not finite; its learning rate may be too high")
         draws = torch.tensor([[1 - row.random.random()] for row in rows], device=logits.device)
         tokens = torch.searchsorted(cumulative, draws * cumulative[:, -1:])
         for row, (token,), (logprob,) in zip(
-            rows, tokens.tolist(), chances.gather(1, tokens).log().tolist(), strict=True
+            rows, tokens.tolist(), probabilities.gather(1, tokens).log().tolist(), strict=True
         ):
             if not row.done:
                 row.tokens.append(token)

@@ -4,9 +4,8 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple, Protocol
 
 from upslope.buffers.records import Prompt, Rollout
-from upslope.rl.config import Config
-from upslope.rl.generators import Reply, Request
 from upslope.rl.training.chat import Chat
+from upslope.rl.types import Reply, Request
 
 END_OF_THOUGHT = "\n\nI have no more time to think, so here is my answer.\n</think>\n\n"
 
@@ -26,7 +25,11 @@ class Sample(NamedTuple):
 
 
 class Engine(Protocol):
-    streams: bool  # Otherwise a wave's replies are delivered together, so that it is repeated whole or not at all.
+    """What samples tokens for a `Policy`. A wave is a set of jobs that are sampled at the same time."""
+
+    # Whether replies are passed on one by one. If not, a wave's replies are stored together, so that after an
+    # interruption the same waves form again, and give the same numbers to the last digit.
+    streams: bool
 
     def waves(self, jobs: Mapping[int, Job]) -> Iterator[Mapping[int, Job]]:
         """As many jobs at a time as memory allows."""
@@ -38,10 +41,12 @@ class Engine(Protocol):
 
 
 class Policy:
-    def __init__(self, chat: Chat, engine: Engine, config: Config) -> None:
-        self.chat, self.engine, self.limit = chat, engine, config.reply_tokens
+    """A generator for a model of our own. It keeps each reply's tokens, and ends thinking that goes on too long."""
+
+    def __init__(self, chat: Chat, engine: Engine, reply_tokens: int, thinking_tokens: int | None = None) -> None:
+        self.chat, self.engine, self.limit = chat, engine, reply_tokens
         self.closing: list[int] = chat.tokenizer.encode(END_OF_THOUGHT, add_special_tokens=False)
-        budget = config.thinking_tokens or self.limit - min(self.limit // 4, 4096)
+        budget = thinking_tokens or self.limit - min(self.limit // 4, 4096)
         self.budget = budget if chat.reasons and budget + len(self.closing) < self.limit else self.limit
 
     def size(self, prompt: Prompt) -> int:
@@ -49,18 +54,15 @@ class Policy:
 
     def generate(self, requests: Mapping[int, Request]) -> Iterator[dict[int, Reply]]:
         jobs = {
-            id: Job(
-                self.chat.encode(each.prompt),
-                each.seed,
-                each.stop,
-                self.limit,
-                each.temperature,
-            )
+            id: Job(self.chat.encode(each.prompt), each.seed, each.stop, self.limit, each.temperature)
             for id, each in requests.items()
         }
         for wave in self.engine.waves(jobs):
             replies = self._replies(wave)
             yield from ({id: reply} for id, reply in replies) if self.engine.streams else [dict(replies)]
+
+    def before_update(self) -> None:
+        self.engine.rest()
 
     def _replies(self, wave: Mapping[int, Job]) -> Iterator[tuple[int, Reply]]:
         """Sample up to the thinking budget. Whoever is still thinking then is cut off, and made to answer."""

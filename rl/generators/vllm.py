@@ -1,110 +1,54 @@
-"""Sampling with vLLM, be it the user's server or our own beside the trainer. It is only ever given the adapter."""
+"""The `vllm` generator: it samples with the user's own vLLM server, or else starts one beside the trainer."""
 
-import hashlib
-import secrets
-import shutil
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import httpx2
-import msgspec
-
-from upslope.envs import files
-from upslope.envs.errors import UserError
-from upslope.envs.threads import in_batches
-from upslope.rl.config import Config
-from upslope.rl.generators.client import Client, Listing, Served
-from upslope.rl.generators.policy import Job, Sample
-
-REQUESTS = 512  # At a time. vLLM queues whatever it has no room for.
-Adapter = Callable[[], Mapping[str, bytes]]  # The files of the adapter as it is now.
+from upslope.rl.generators import colocated
+from upslope.rl.generators.client import Client, Listing
+from upslope.rl.generators.policy import Policy
+from upslope.rl.generators.vllm_engine import VllmEngine, base_model
+from upslope.rl.training.actor import Actor
+from upslope.rl.types import ModelInfo
 
 
-class Logprobs(msgspec.Struct):
-    token_logprobs: list[float]
+class Vllm(Policy):
+    engine: VllmEngine
 
+    def __init__(
+        self,
+        actor: Actor,
+        vllm_server: str | None,
+        vllm: dict[str, Any],
+        request_seconds: float,
+        temperature: float,
+        reply_tokens: int,
+        thinking_tokens: int | None,
+        parents: int,
+        samples: int,
+    ) -> None:
+        adapter, ends = actor.adapter_files if actor.has_adapter else None, actor.chat.ends
+        if vllm_server:
+            client = Client(vllm_server, request_seconds)
+            engine = VllmEngine(client, temperature, ends, adapter, actor.folder / f"served-{actor.rank}")
+        else:
+            serving = colocated.arguments(actor.settings, parents * samples, bool(adapter), actor.memory_share) | vllm
+            log = actor.folder / f"vllm-{actor.rank}.log"
+            engine = colocated.Colocated(serving, actor.settings.device, temperature, ends, adapter, log)
+        super().__init__(actor.chat, engine, reply_tokens, thinking_tokens)
 
-class Choice(msgspec.Struct):
-    token_ids: list[int]
-    logprobs: Logprobs
-    finish_reason: str
+    @staticmethod
+    def describe(*, vllm_server: str, request_seconds: float) -> ModelInfo:
+        """What the server's base model was loaded from, and its context length."""
+        base = base_model(Client(vllm_server, request_seconds).ask("models", None, Listing).data)
+        return ModelInfo(base.root or base.id, context=base.max_model_len)
 
-    def __post_init__(self) -> None:
-        if self.finish_reason not in ("stop", "length") or not self.token_ids:  # Asked again, and never charged.
-            raise ValueError(f"the request ended with '{self.finish_reason}'")
+    @staticmethod
+    def check(*, vllm_server: str | None) -> None:
+        if not vllm_server:
+            colocated.required_python()
 
-
-class Completion(msgspec.Struct):
-    choices: Annotated[list[Choice], msgspec.Meta(min_length=1)]
-
-
-def describe_server(config: Config) -> tuple[str, int | None]:
-    """What the server's base model was loaded from, and its context length."""
-    base = _base(Client(config.vllm_server or "", config.request_seconds).ask("models", None, Listing).data)
-    return base.root or base.id, base.max_model_len
-
-
-class Vllm:
-    streams = True
-
-    def __init__(self, client: Client, config: Config, ends: set[int], adapter: Adapter | None, folder: Path) -> None:
-        """`folder` is where adapters are put for the server to read."""
-        self.client, self.config, self.ends, self.adapter, self.folder = client, config, ends, adapter, folder.resolve()
-        self.prefix = f"upslope-{hashlib.sha256(bytes(self.folder)).hexdigest()[:8]}-"
-        self.name: str | None = None  # What to ask for, or None if the server does not have the present model.
-
-    def waves(self, jobs: Mapping[int, Job]) -> Iterator[Mapping[int, Job]]:
-        return iter([jobs] if jobs else [])
-
-    def sample(self, wave: Mapping[int, Job]) -> Iterator[tuple[int, Sample]]:
-        self.name = self.name or self.sync()
-        return (item for batch in in_batches(self._complete, wave, REQUESTS) for item in batch.items())
-
-    def rest(self) -> None:
-        self.name = None
-
-    def sync(self) -> str:
-        """Load the adapter under a name never used before: under an old one, vLLM serves old weights or old keys."""
-        served = self.client.ask("models", None, Listing).data
-        for model in served:
-            if model.id.startswith(self.prefix):  # The last step's, or one left by a run that was killed.
-                self.client.ask("unload_lora_adapter", {"lora_name": model.id})
-        shutil.rmtree(self.folder, ignore_errors=True)
-        if not self.adapter:
-            return _base(served).id
-        name = self.prefix + secrets.token_hex(6)
-        for file, content in self.adapter().items():
-            files.write(self.folder / name / file, content)
-        self.client.ask("load_lora_adapter", {"lora_name": name, "lora_path": str(self.folder / name)})
-        return name
+    @staticmethod
+    def ignores(*, vllm_server: str | None) -> dict[str, str]:
+        return {"vllm": "with --vllm-server, which is already running with its own options"} if vllm_server else {}
 
     def close(self) -> None:
-        for adapter in self.folder.glob(f"{self.prefix}*"):
-            with suppress(httpx2.HTTPError):
-                self.client.http.post(
-                    f"{self.client.url}/unload_lora_adapter", json={"lora_name": adapter.name}, timeout=5
-                )
-        shutil.rmtree(self.folder, ignore_errors=True)
-
-    def _complete(self, job: Job) -> Sample:
-        body: dict[str, Any] = {"model": self.name, "prompt": job.prompt, "max_tokens": job.limit, "seed": job.seed}
-        body |= {"stop": list(job.stop), "stop_token_ids": sorted(self.ends), "logprobs": 0, "return_token_ids": True}
-        # A server takes its defaults from the model's makers, and any filter would bias the importance correction.
-        body |= {
-            "temperature": job.temperature or self.config.temperature,
-            "top_p": 1,
-            "top_k": 0,
-            "min_p": 0,
-            "repetition_penalty": 1,
-        }
-        choice: Choice = self.client.ask("completions", body, Completion).choices[0]
-        return Sample(choice.token_ids, choice.logprobs.token_logprobs, ended=choice.finish_reason == "stop")
-
-
-def _base(served: list[Served]) -> Served:
-    for model in served:
-        if not model.parent:
-            return model
-    raise UserError("The vLLM server lists no base model.")
+        self.engine.close()

@@ -1,140 +1,80 @@
-"""The four stages from a word to a program: properties, observation, design, code.
+"""The four questions that lead from a word to a program: properties, observation, design and code."""
 
-A capable model answers in JSON and writes the whole block. A small one finishes a sentence that is begun for it, and
-then a single formula, under its idea as a comment.
-"""
-
-import builtins
 import json
-import re
-import symtable
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from random import Random
-from typing import NamedTuple
 
-from upslope.buffers.records import Prompt
+from upslope.buffers.records import Attempt, Prompt
 from upslope.envs import blocks
+from upslope.envs.program import Program
 from upslope.envs.task import Task
 from upslope.rl.edits import rewrite
-from upslope.rl.edits.plan import NoEdit, Plan, without_reasoning
-from upslope.rl.small import line
-from upslope.rl.small.sites import sites
+from upslope.rl.edits.reading import child_source, without_reasoning
+from upslope.rl.types import Edit, NoEdit, Question, Reply
 
 CODE_TEMPERATURE = 0.5
 TEXT_CHARS = 3000
 
 
-class Question(NamedTuple):
-    prompt: Prompt
-    read: Callable[[str, bool], str]  # From a reply, and whether it was cut off. Raises NoEdit with the reason.
-    stop: str = ""
-    temperature: float | None = None
+class Waypoints:
+    """For a capable model, which answers in JSON and then writes the whole block."""
 
+    def __init__(self, task: Task, seed: Attempt) -> None:
+        self.task, self.seed = task, seed
 
-def properties(word: str, small: bool) -> Question:
-    ask = f'What is characteristic of "{word}"? Think of its shape, its parts, and how it behaves over time.'
-    return (
-        _sentence(ask, f'"{word}" brings to mind') if small else _json(ask, "properties", "three or four short phrases")
-    )
+    def properties(self, word: str) -> Question:
+        return self._json(self.ask_for_properties(word), "properties", "three or four short phrases")
 
+    def observation(self, word: str, properties: str) -> Question:
+        ask = f"{self.ask_for_observation(word, properties)} Leave the word itself behind."
+        return self._json(ask, "observation", "one sentence on what an algorithm could do")
 
-def observation(task: Task, word: str, found: str, small: bool) -> Question:
-    ask = f'{_problem(task)}\n\nA thought about "{word}": {found}\n\nCarry that over to the problem, as a mechanism.'
-    if small:
-        return _sentence(ask, "In the same way, the program could")
-    return _json(f"{ask} Leave the word itself behind.", "observation", "one sentence on what an algorithm could do")
+    def design(self, observations: Sequence[str]) -> Question:
+        wanted = "what it keeps track of, and exactly how it makes each decision, without randomness"
+        return self._json(self.ask_for_design(observations), "design", wanted)
 
+    def code(self, design: str, random: Random) -> Question:
+        task = self.task
+        shown = f"This program shows the interface:\n```{task.spec.language}\n{task.seed}```\n\n" if task.seed else ""
+        has_block = bool(blocks.split(task.seed)[0])
+        what = "the code between EVOLVE-BLOCK-START and EVOLVE-BLOCK-END" if has_block else "the whole program"
+        ask = f"Implement this design:\n{design}\n\nWrite {what} anew, in one fenced code block."
+        read = partial(self.read_program, rewrite.edit(task, self.seed, random))
+        return Question(self.seed, Prompt(f"{task.statement}\n\n{shown}{ask}"), read, temperature=CODE_TEMPERATURE)
 
-def design(task: Task, observations: Sequence[str], small: bool) -> Question:
-    listed = "".join(f"\n- {each}" for each in observations)
-    ask = (
-        f"Combine these thoughts into one new method, in which each plays a part:{listed}"
-        if listed
-        else "Think of a new method."
-    )
-    if small:
-        return _sentence(f"{_problem(task)}\n\n{ask}", "The method is to")
-    wanted = "what it keeps track of, and exactly how it makes each decision, without randomness"
-    return _json(f"{_problem(task)}\n\n{ask}", "design", wanted)
+    def ask_for_properties(self, word: str) -> str:
+        return f'What is characteristic of "{word}"? Think of its shape, its parts, and how it behaves over time.'
 
+    def ask_for_observation(self, word: str, properties: str) -> str:
+        thought = f'A thought about "{word}": {properties}'
+        return f"{self.task.statement}\n\n{thought}\n\nCarry that over to the problem, as a mechanism."
 
-def formula(task: Task, idea: str, random: Random) -> Question:
-    formulas = [site for site in sites(task.seed) if not site.nested]
-    site = random.choice([site for site in formulas if site.weight == max(each.weight for each in formulas)])
-    plan = line.commented(task.seed, site, "".join(filter(str.isprintable, idea)).replace("EVOLVE-BLOCK", ""), random)
+    def ask_for_design(self, observations: Sequence[str]) -> str:
+        listed = "".join(f"\n- {each}" for each in observations)
+        ask = f"Combine these thoughts into one new method, in which each plays a part:{listed}"
+        return f"{self.task.statement}\n\n{ask if observations else 'Think of a new method.'}"
 
-    def read(reply: str, truncated: bool) -> str:
-        source = _program(task, plan, reply, truncated)
-        if unknown := sorted(_undefined(source) - _undefined(task.seed)):
-            raise NoEdit(f"It uses {', '.join(unknown)}, which the function does not have.")
+    def read_program(self, edit: Edit, reply: Reply, random: Random) -> str:
+        source = child_source(edit, Program(self.task.seed), reply, random)
+        if self.task.is_python and (fault := blocks.syntax_fault(source)):
+            raise NoEdit(f"It is not valid Python: {fault}.")
         return source
 
-    # The function alone, so that the names in sight are the ones that it has.
-    function = (plan.lead or "")[(plan.lead or "").rfind("\ndef ") + 1 :]
-    ask = f"{_problem(task)}\n\nWrite a formula that follows its comment."
-    return Question(Prompt(ask, f"```python\n{function}"), read, plan.stop, CODE_TEMPERATURE)
+    def _json(self, ask: str, key: str, wanted: str) -> Question:
+        def read(reply: Reply, random: Random) -> str:
+            answer = without_reasoning(reply.text)
+            try:
+                table, _ = json.JSONDecoder(strict=False).raw_decode(answer, answer.index("{"))
+            except (ValueError, RecursionError):
+                cut_off = "was cut off, and " if reply.truncated else ""
+                raise NoEdit(f"The reply {cut_off}holds no valid JSON object.") from None
+            if not (value := {name.lower(): item for name, item in table.items()}.get(key)):
+                raise NoEdit(f'The JSON object has nothing under "{key}".')
+            if str(value).strip("<> ") == wanted:
+                raise NoEdit("The JSON object only repeats the example.")
+            text = value if isinstance(value, str) else json.dumps(value)
+            return text[:TEXT_CHARS].encode(errors="replace").decode()
 
-
-def block(task: Task, idea: str, random: Random) -> Question:
-    plan = rewrite.plan(task.seed, random)
-    shown = f"This program shows the interface:\n```{task.spec.language}\n{task.seed}```\n\n" if task.seed else ""
-    what = (
-        "the code between EVOLVE-BLOCK-START and EVOLVE-BLOCK-END"
-        if blocks.split(task.seed)[0]
-        else "the whole program"
-    )
-    ask = f"Implement this design:\n{idea}\n\nWrite {what} anew, in one fenced code block."
-    return Question(
-        Prompt(f"{_problem(task)}\n\n{shown}{ask}"), partial(_program, task, plan), temperature=CODE_TEMPERATURE
-    )
-
-
-def again(question: Question, reply: str, error: str) -> Question:
-    remark = f"\n\nYour last answer was:\n{without_reasoning(reply).strip()[:TEXT_CHARS]}\n\nIt cannot be used: {error}"
-    return question._replace(prompt=question.prompt._replace(user=question.prompt.user + remark))
-
-
-def _problem(task: Task) -> str:
-    return task.fill(task.spec.statement)
-
-
-def _sentence(ask: str, beginning: str) -> Question:
-    def read(reply: str, truncated: bool) -> str:
-        if not re.search(r"\w", ending := re.split(r"[.\n]", reply)[0]):
-            raise NoEdit("The reply is empty.")
-        return " ".join(f"{beginning}{ending}.".split())
-
-    return Question(Prompt(ask, beginning), read, ".\n")
-
-
-def _json(ask: str, key: str, wanted: str) -> Question:
-    def read(reply: str, truncated: bool) -> str:
-        answer = without_reasoning(reply)
-        try:
-            table, _ = json.JSONDecoder(strict=False).raw_decode(answer, answer.index("{"))
-        except (ValueError, RecursionError):
-            raise NoEdit(f"The reply {'was cut off, and ' * truncated}holds no valid JSON object.") from None
-        if not (value := {name.lower(): item for name, item in table.items()}.get(key)):
-            raise NoEdit(f'The JSON object has nothing under "{key}".')
-        if str(value).strip("<> ") == wanted:
-            raise NoEdit("The JSON object only repeats the example.")
-        return (value if isinstance(value, str) else json.dumps(value))[:TEXT_CHARS].encode(errors="replace").decode()
-
-    return Question(Prompt(f'{ask}\n\nAnswer with one JSON object and nothing else: {{"{key}": "<{wanted}>"}}'), read)
-
-
-def _program(task: Task, plan: Plan, reply: str, truncated: bool) -> str:
-    source = plan.child(reply, truncated)
-    if task.is_python and (fault := blocks.syntax_fault(source)):
-        raise NoEdit(f"It is not valid Python: {fault}.")
-    return source
-
-
-def _undefined(source: str) -> set[str]:
-    module = symtable.symtable(source, "program.py", "exec")
-    defined = {symbol.get_name() for symbol in module.get_symbols() if symbol.is_local()} | set(dir(builtins))
-    used = (
-        symbol.get_name() for table in module.get_children() for symbol in table.get_symbols() if symbol.is_global()
-    )
-    return set(used) - defined
+        form = f'Answer with one JSON object and nothing else: {{"{key}": "<{wanted}>"}}'
+        return Question(self.seed, Prompt(f"{ask}\n\n{form}"), read)

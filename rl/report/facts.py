@@ -7,19 +7,19 @@ from itertools import pairwise
 from statistics import fmean
 from typing import Any, NamedTuple
 
+from upslope.buffers import stats
 from upslope.buffers.database import STEP
 from upslope.buffers.records import Attempt
 from upslope.envs import blocks
 from upslope.envs.errors import MachineError, UserError
 from upslope.envs.loading import load_task
 from upslope.envs.outcome import Outcome, Status
+from upslope.envs.program import Program, is_variation
 from upslope.envs.task import Task
 from upslope.envs.verify.pool import VerifierPool
-from upslope.rl import warm
+from upslope.rl import registry
 from upslope.rl.runs import resume
-from upslope.rl.runs.queries import Queries, Record
 from upslope.rl.runs.run import Run
-from upslope.rl.small import move
 
 BINS, ANCESTORS, PROGRAMS, ERRORS, RECENT_FAILURES = 40, 40, 150, 10, 20_000
 TEXT_CHARS = 6000
@@ -34,7 +34,7 @@ class Learning(NamedTuple):
 
 
 class Change(NamedTuple):
-    record: Record
+    record: Attempt
     gain: float | None
     skipped: int  # Ancestors since the one shown before it, whose changes are in its diff.
     diff: str
@@ -42,7 +42,7 @@ class Change(NamedTuple):
 
 
 def learning(run: Run) -> Learning:
-    steps = run.db.steps()[1:]
+    steps = stats.steps(run.db)[1:]
     width, last = -(-len(steps) // BINS) or 1, len(steps)
     query = f"""SELECT ({STEP} - 1) / ?, status, count(*), total(reward), count(reward), total(tokens) FROM attempts
                 NOT INDEXED WHERE origin = 'reply' AND status IS NOT NULL AND {STEP} <= ? GROUP BY 1, 2"""
@@ -84,9 +84,8 @@ def ancestry(run: Run, task: Task) -> list[Change]:
         old, new = (readable(line[n].source).splitlines() for n in (before, after))
         diff = "\n".join(list(difflib.unified_diff(old, new, n=2, lineterm=""))[2:])
         words = run.db.noted(f"stimuli/{line[after].id}", list[str])
-        record = Queries(run).get(line[after].id)
         changes.append(
-            Change(record, _gain(line[before], line[after]), after - before - 1, cut(diff), ", ".join(words or []))
+            Change(line[after], _gain(line[before], line[after]), after - before - 1, cut(diff), ", ".join(words or []))
         )
     return changes
 
@@ -122,9 +121,9 @@ def picture(run: Run, task: Task) -> tuple[bytes | None, str]:
     if details.solution is None and not details.instances:
         return None, ""
     try:
-        with VerifierPool(now, run.config.sandbox, workers=1) as judge:
+        with VerifierPool(now, run.config.sandbox, workers=1) as verifier:
             outcome = Outcome(Status.OK, best.score, "", details.metrics, details.solution, details.instances)
-            image = judge.ask("picture", outcome)
+            image = verifier.ask("picture", outcome)
     except (UserError, MachineError) as error:
         return None, f"There is no picture. {error}"
     return (
@@ -133,10 +132,14 @@ def picture(run: Run, task: Task) -> tuple[bytes | None, str]:
 
 
 def readable(source: str | None) -> str:
-    start, body = warm.detach(source or "")
+    """A program without the long line that holds its solution."""
+    code, start = Program.parse(source or "")
     if not start:
-        return body
-    return f"START = ...  # The solution that it starts from.\n{move.in_brief(blocks.without_markers(body))}"
+        return code
+    code = blocks.without_markers(code)
+    for extension in registry.extensions():
+        code = extension.in_brief(code)
+    return f"START = ...  # The solution that it starts from.\n{code}"
 
 
 def cut(text: str | None, chars: int = TEXT_CHARS) -> str:
@@ -150,8 +153,8 @@ def cut(text: str | None, chars: int = TEXT_CHARS) -> str:
 
 def _news(run: Run, attempt: Attempt) -> str:
     old = set(readable(run.db.attempt(attempt.parent).source).splitlines() if attempt.parent is not None else [])
-    if move.is_move(attempt.source):
-        old = {line for line in old if "moved(" not in line}  # A walk repeats its moves.
+    if is_variation(attempt.source or ""):  # Its parent may well have made the same change to another solution.
+        old = {line for line in old if "(START," not in line}
     new = (line.strip() for line in readable(attempt.source).splitlines() if line.strip() and line not in old)
     return next(new, "the same code, less a line or from another solution")[:120]
 

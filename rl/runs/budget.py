@@ -1,22 +1,24 @@
 """Where a run stands against its limits."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
+from statistics import fmean
 
-from upslope.buffers.records import Attempt
+from upslope.buffers import stats
 from upslope.envs.outcome import Status
 from upslope.rl.runs.run import Run
+from upslope.rl.types import Batch
 
 
 @dataclass(frozen=True)
 class Progress:
     step: int
     best: dict[str, float | None]
-    valid: float  # Shares of the step's replies.
-    improving: float
+    valid: float  # The share of the step's replies that got a score.
+    improving: float  # The share that beat their parent.
     tokens: int
     seconds_left: float | None
-    gap: float | None  # Between vLLM's log-probabilities and the trainer's.
+    gap: float | None  # The mean mismatch between vLLM's log-probabilities and the trainer's.
 
 
 class Budget:
@@ -24,8 +26,8 @@ class Budget:
 
     def __init__(self, run: Run) -> None:
         self.run, self.config, self.step = run, run.config, run.db.last_step()
-        self.tokens, seconds = run.db.spent()
-        self.seconds, self.attempts = seconds.total, run.db.closed_replies()
+        self.tokens, seconds = stats.spent(run.db)
+        self.seconds, self.attempts = seconds.total, stats.closed_replies(run.db)
 
     def reached(self) -> str | None:
         """The name of a limit that the run has reached."""
@@ -43,16 +45,17 @@ class Budget:
     def may_run_ahead(self) -> bool:
         return self.config.ahead and not self.reached() and self.step + 1 != self.config.steps
 
-    def charge(self, attempts: Sequence[Attempt], gap: float | None = None) -> Progress:
-        """Count the step that has just ended."""
-        self.step, self.attempts = self.step + 1, self.attempts + len(attempts)
-        tokens, seconds = self.run.db.spent(since_step=self.step)
+    def charge(self, batch: Batch, training: Mapping[str, float]) -> Progress:
+        """Count the step that has just ended. `training` holds the figures of its update, if there was one."""
+        children = batch.children
+        self.step, self.attempts = batch.step, self.attempts + len(children)
+        tokens, seconds = stats.spent(self.run.db, since_step=self.step)
         self.tokens, self.seconds = self.tokens + tokens, self.seconds + seconds.total
-        valid = sum(attempt.status == Status.OK for attempt in attempts) / len(attempts)
-        parents = {id: self.run.db.attempt(id).fitness for id in {attempt.parent or 0 for attempt in attempts}}
-        improving = sum(_beats(each.fitness, parents[each.parent or 0]) for each in attempts) / len(attempts)
+        valid = fmean(child.status == Status.OK for child in children)
+        improving = fmean(_beats(child.fitness, parent.fitness) for parent, group in batch.groups for child in group)
         left = [self.seconds * max(limit / used - 1, 0) for used, limit in self._limits().values() if used]
         best = {task.id: self.run.best(task).score for task in self.run.tasks}
+        gap = training.get("gap") if self.config.generator == "vllm" else None
         return Progress(self.step, best, valid, improving, self.tokens, min(left, default=None), gap)
 
     def _limits(self) -> dict[str, tuple[float, float]]:

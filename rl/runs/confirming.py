@@ -28,11 +28,11 @@ LOOKS = (4, 8, 16, 32)
 FALSE_WIN = 0.001  # The chance, at each look, that a program which is no better wins.
 
 
-def confirm(run: Run, judges: Mapping[str, VerifierPool], step: int) -> list[Attempt]:
+def confirm(run: Run, verifiers: Mapping[str, VerifierPool], step: int) -> list[Attempt]:
     """Within a transaction. Returns the attempts whose scores have changed."""
     revised: set[int] = set()
     for task in run.tasks:
-        referee, before = Referee(run, judges[task.id], step), run.db.confirmed_best(task.id)
+        referee, before = Referee(run, verifiers[task.id], step), run.db.confirmed_best(task.id)
         best = referee.choose(before or referee.measure_seed())
         if not before or best.id != before.id:
             run.db.note_best(best, step)
@@ -40,10 +40,10 @@ def confirm(run: Run, judges: Mapping[str, VerifierPool], step: int) -> list[Att
     return [run.db.attempt(id) for id in sorted(revised)]
 
 
-def assess(judge: VerifierPool, attempt: Attempt, split: Split) -> Outcome:
+def assess(verifier: VerifierPool, attempt: Attempt, split: Split) -> Outcome:
     """A program's outcome on instances that the search does not see. A noisy program's score is a mean there too."""
-    seeds = [RANDOM_SEED] * RERUNS_WITH_A_CLOCK if attempt.confirmed and not judge.task.noisy else None
-    return judge.score(attempt.source or "", split, seeds)
+    seeds = [RANDOM_SEED] * RERUNS_WITH_A_CLOCK if attempt.confirmed and not verifier.task.noisy else None
+    return verifier.score(attempt.source or "", split, seeds)
 
 
 def reads_a_clock(task: Task) -> bool:
@@ -61,8 +61,8 @@ def wins(gains: Sequence[float]) -> bool:
 class Referee:
     """For one task and one step."""
 
-    def __init__(self, run: Run, judge: VerifierPool, step: int) -> None:
-        self.run, self.db, self.judge, self.task, self.step = run, run.db, judge, judge.task, step
+    def __init__(self, run: Run, verifier: VerifierPool, step: int) -> None:
+        self.run, self.db, self.verifier, self.task, self.step = run, run.db, verifier, verifier.task, step
         self.scale = math.ceil(self.task.spec.repeats / 2)  # A task that asks for many repeats gets longer races.
         self.revised: set[int] = set()
 
@@ -101,10 +101,10 @@ class Referee:
         """Whether the stored solution earns the score, however the program came by it."""
         if self.task.noisy or attempt.confirmed or (solution := self.db.details(attempt.id).solution) is None:
             return False
-        if checked := self.judge.reverify(solution):
+        if checked := self.verifier.reverify(solution):
             return checked.score is not None and math.isclose(checked.score, attempt.score or 0.0, rel_tol=1e-12)
         # It cannot be scored by itself. The same solution with another score would show that the noise is the task's.
-        again = self.judge.score(attempt.source or "")
+        again = self.verifier.score(attempt.source or "")
         return again.solution != solution or again.score == attempt.score
 
     def race(self, challenger: Attempt, best: Attempt) -> Attempt:
@@ -120,7 +120,7 @@ class Referee:
 
         pairs, won = list[dict[int, Outcome]](), False
         for look in LOOKS:
-            pairs += each_of(pair, range(len(pairs), look * self.scale), self.judge.capacity)
+            pairs += each_of(pair, range(len(pairs), look * self.scale), self.verifier.capacity)
             ours, theirs = ([self.fitness(each, outcomes.get(each.id)) for outcomes in pairs] for each in rivals)
             if None in (*ours, *theirs):
                 break
@@ -144,13 +144,13 @@ class Referee:
     def rerun(self, attempts: Sequence[Attempt], count: int, purpose: str) -> None:
         seeds = self.run.seeds(f"{purpose} {self.task.id}", Key(self.step), count)
         jobs = [(attempt, seed) for attempt in attempts for seed in seeds]
-        outcomes = iter(each_of(lambda job: self.once(*job), jobs, self.judge.capacity))
+        outcomes = iter(each_of(lambda job: self.once(*job), jobs, self.verifier.capacity))
         for attempt in attempts:
             self.record(attempt, {seed: next(outcomes) for seed in seeds})
 
     def once(self, attempt: Attempt, seed: int) -> Outcome:
         """Unless the task says that it is noisy, a program has the random numbers that its export will have."""
-        return self.judge.score(attempt.source or "", seeds=[seed if self.task.noisy else RANDOM_SEED])
+        return self.verifier.score(attempt.source or "", seeds=[seed if self.task.noisy else RANDOM_SEED])
 
     def record(self, attempt: Attempt, outcomes: Mapping[int, Outcome], afresh: bool = False) -> None:
         """Make the mean of its reruns a program's score. Its first score, which may be lucky, is left out."""

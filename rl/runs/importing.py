@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from upslope.buffers import stats
 from upslope.envs import blocks
 from upslope.envs.task import MAX_PROGRAM_CHARS, Task
 from upslope.rl.runs.run import Run, exists
@@ -37,7 +38,7 @@ def _best_and_most_different(run: Run, task: str) -> list[int]:
     """Half by score, and then each time the program whose vector is farthest from those taken."""
     import numpy as np
 
-    ids = run.db.distinct(task, CONSIDERED)
+    ids = stats.distinct(run.db, task, CONSIDERED)
     vectors = [run.db.vector(id) for id in ids]
     if len(ids) <= IMPORTED or len(set(map(len, vectors))) > 1 or len(vectors[0]) < 2:
         return ids[:IMPORTED]

@@ -1,33 +1,12 @@
 """A run's attempts, for people's own code."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
-from upslope.buffers.database import STEP
-from upslope.buffers.records import MAX_WIDTH
+from upslope.buffers.records import Attempt
 from upslope.envs.errors import UserError, suggest
 from upslope.envs.task import Task
 from upslope.rl.runs.run import Run
-
-
-class Record(NamedTuple):
-    id: int
-    step: int
-    task: str
-    origin: str  # seed, imported, reply or tuned.
-    parent: int | None
-    twin: int | None  # For a duplicate: the first attempt with the same program.
-    status: str | None  # None while it waits to be judged.
-    score: float | None
-    reward: float | None
-    advantage: float | None
-    tokens: int
-    seconds: float
-    feedback: str
-    prompt: str | None
-    prefill: str | None  # The start of the model's turn, which the reply continues.
-    reply: str | None
-    source: str | None
 
 
 class Queries:
@@ -37,18 +16,18 @@ class Queries:
     def summary(self) -> dict[str, Any]:
         return self.run.summary()
 
-    def get(self, id: int) -> Record:
-        for record in self._select("a.id = ?", id):
+    def get(self, id: int) -> Attempt:
+        for record in self.run.db.select("id = ?", id):
             return record
         raise UserError(f"{self.run.folder} has no attempt {id}.")
 
-    def best(self, task: str | None = None) -> Record:
-        return self.get(self.run.best(self._task(task)).id)
+    def best(self, task: str | None = None) -> Attempt:
+        return self.run.best(self._task(task))
 
-    def top(self, count: int, task: str | None = None) -> list[Record]:
-        return [self.get(attempt.id) for attempt in self.run.top(self._task(task), count)]
+    def top(self, count: int, task: str | None = None) -> list[Attempt]:
+        return self.run.top(self._task(task), count)
 
-    def lineage(self, id: int) -> list[Record]:
+    def lineage(self, id: int) -> list[Attempt]:
         """From the seed to this attempt."""
         return [self.get(ancestor) for ancestor in self.run.db.lineage(id)]
 
@@ -58,19 +37,14 @@ class Queries:
 
     def attempts(
         self, task: str | None = None, status: str | None = None, origin: str | None = None
-    ) -> Iterator[Record]:
+    ) -> Iterator[Attempt]:
         """In order, and read as they are needed."""
         wanted = {name: value for name, value in {"task": task, "status": status, "origin": origin}.items() if value}
-        return self._select(" AND ".join(["1", *(f"+{name} = ?" for name in wanted)]), *wanted.values())
+        condition = " AND ".join(["1", *(f"+{name} = ?" for name in wanted)])
+        return self.run.db.select(f"{condition} ORDER BY id", *wanted.values())
 
     def _task(self, id: str | None) -> Task:
         ids = [task.id for task in self.run.tasks]
         if id not in (None, *ids):
             raise UserError(f"{self.run.folder} has no task '{id}'. {suggest(str(id), ids)}")
         return self.run.task(id or ids[0])
-
-    def _select(self, where: str, *values: Any) -> Iterator[Record]:
-        columns = [{"id": "a.id", "step": f"a.{STEP}", "prompt": "user"}.get(name, name) for name in Record._fields]
-        prompts = f"LEFT JOIN prompts p ON origin = 'reply' AND p.id = a.id - a.id % {MAX_WIDTH}"
-        query = f"SELECT {', '.join(columns)} FROM attempts a {prompts} WHERE {where} ORDER BY a.id"
-        return map(Record._make, self.run.db.sql.execute(query, values))

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from statistics import mean, stdev
 from typing import Any, NamedTuple
 
+from upslope.buffers import stats
 from upslope.buffers.fingerprint import may_vary
 from upslope.buffers.records import Attempt, Key
 from upslope.envs.machine import usable_cores
@@ -30,28 +31,30 @@ class Stored(NamedTuple):
     reruns: dict[int, float]
 
 
-def moved_score(run: Run, judges: Sequence[VerifierPool]) -> tuple[VerifierPool, str] | None:
+def moved_score(run: Run, verifiers: Sequence[VerifierPool]) -> tuple[VerifierPool, str] | None:
     """The first task with a stored program that no longer gets its score, and a sentence about that program."""
 
     def check(job: tuple[VerifierPool, list[Stored]]) -> str | None:
-        judge, sample = job
-        threads = judge.capacity if len(judges) == 1 else 1
-        return next(filter(None, each_of(lambda stored: _moved(stored, judge), sample, threads)), None)
+        verifier, sample = job
+        threads = verifier.capacity if len(verifiers) == 1 else 1
+        return next(filter(None, each_of(lambda stored: _moved(stored, verifier), sample, threads)), None)
 
-    found = each_of(check, [(judge, _sample(run, judge)) for judge in judges], run.config.workers or usable_cores())
-    return next(((judge, moved) for judge, moved in zip(judges, found, strict=True) if moved), None)
+    found = each_of(
+        check, [(verifier, _sample(run, verifier)) for verifier in verifiers], run.config.workers or usable_cores()
+    )
+    return next(((verifier, moved) for verifier, moved in zip(verifiers, found, strict=True) if moved), None)
 
 
 def agree(now: float | None, before: float | None) -> bool:
     return now is not None and math.isclose(now, before or 0.0, rel_tol=LAST_DIGITS, abs_tol=1e-15)
 
 
-def _sample(run: Run, judge: VerifierPool) -> list[Stored]:
-    task, db = run.task(judge.task.id), run.db
+def _sample(run: Run, verifier: VerifierPool) -> list[Stored]:
+    task, db = run.task(verifier.task.id), run.db
     seed, best = run.seed(task), run.best(task)
     names, seconds = {best.id: "the best program", seed.id: "the seed"}, 0.0
     has_solutions = db.details(seed.id).solution is not None
-    for other in map(db.attempt, db.across_scores(task.id, OTHERS)):
+    for other in map(db.attempt, stats.across_scores(db, task.id, OTHERS)):
         # Without its solution, an optimiser that turns a last digit into another answer would look like a change.
         comparable = not (seed.confirmed or other.confirmed) and (
             db.details(other.id).solution is not None or not has_solutions
@@ -62,27 +65,27 @@ def _sample(run: Run, judge: VerifierPool) -> list[Stored]:
     return [each for each in sample if each.attempt.source and (each.reruns or not task.noisy)]
 
 
-def _moved(stored: Stored, judge: VerifierPool) -> str | None:
+def _moved(stored: Stored, verifier: VerifierPool) -> str | None:
     attempt, source = stored.attempt, stored.attempt.source or ""
-    seeds = list(stored.reruns)[:NOISY_SEEDS] if judge.task.noisy else None
+    seeds = list(stored.reruns)[:NOISY_SEEDS] if verifier.task.noisy else None
     before = mean(stored.reruns[seed] for seed in seeds) if seeds else attempt.score
-    first = judge.score(source, seeds=seeds)
+    first = verifier.score(source, seeds=seeds)
     if agree(first.score, before) or first.status in (Status.TIMEOUT, Status.MEMORY):  # Those depend on the machine.
         return None
 
     def told(now: Outcome) -> str:
         found = f"`{now.status}`" if now.score is None else repr(now.score)
-        return f"{stored.name} of {judge.task.id} gets {found} in place of {before!r}"
+        return f"{stored.name} of {verifier.task.id} gets {found} in place of {before!r}"
 
     if not stored.reruns and (stored.solution is None or first.solution != stored.solution):
-        checked = None if stored.solution is None else judge.reverify(stored.solution)
+        checked = None if stored.solution is None else verifier.reverify(stored.solution)
         if checked and not agree(checked.score, before):
             return told(checked)
         if may_vary(source) or (checked and attempt.origin != "seed"):
             return None  # The program may simply have given another answer.
     # A change gives the same new score each time, and noise does not.
-    tries = TRIES_WITH_A_CLOCK if reads_a_clock(judge.task) and not stored.reruns else TRIES
-    scores = [first.score, *(judge.score(source, seeds=seeds).score for _ in range(tries - 1))]
+    tries = TRIES_WITH_A_CLOCK if reads_a_clock(verifier.task) and not stored.reruns else TRIES
+    scores = [first.score, *(verifier.score(source, seeds=seeds).score for _ in range(tries - 1))]
     if stored.reruns and None not in scores and not (seeds and len(set(scores)) == 1):
         return told(first) if all(_is_far(score or 0.0, list(stored.reruns.values())) for score in scores) else None
     return told(first) if len(set(scores)) == 1 else None

@@ -1,7 +1,7 @@
-"""Whether a command may continue a run: its scores must keep their meaning, and its replay its result."""
+"""Decides whether a command may continue a run. Stored scores must keep their meaning, and the method must stay."""
 
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
@@ -15,10 +15,10 @@ from upslope.envs.errors import UserError
 from upslope.envs.loading import load_task
 from upslope.envs.task import BUILT_IN, Task
 from upslope.envs.verify.pool import VerifierPool
+from upslope.rl import defaults, options, registry
 from upslope.rl.config import ADJUSTABLE, LIMITS, Config, Settings, as_config, as_settings
-from upslope.rl.defaults import longest_context, model_name
-from upslope.rl.exports.folders import read_result
-from upslope.rl.runs import rechecking
+from upslope.rl.runs import plugin_records, rechecking
+from upslope.rl.runs.folders import read_result
 from upslope.rl.runs.run import BEST, CLOSED_STEPS, DATABASE, Run, command_for
 from upslope.rl.training import checkpoints
 
@@ -55,33 +55,40 @@ def versions() -> dict[str, str]:
     return {"python": "{}.{}".format(*sys.version_info), **{name: version(name) for name in (*LIBRARIES, "pygments")}}
 
 
+def stored(run: Run) -> Settings:
+    """The run's settings, with defaults for those that its release did not have."""
+    return {name: field.default for name, field in options.fields().items()} | as_settings(run.config)
+
+
 def settings(run: Run, given: Settings, learns: bool) -> Config:
-    stored = as_settings(run.config)
+    """The run's own settings, with those changes that are allowed."""
+    before, given = stored(run), defaults.with_generator(given)
     if command_for(given.get("strategy"), learns) != run.command:
         raise Refused(run, f"it was made by `{run.command}`")
-    if given.get("endpoint") and not run.config.endpoint:
-        raise Refused(run, "it was made without an endpoint")
-    if given.get("vllm_server") and (run.config.endpoint or run.config.generator == "random"):
-        raise Refused(run, f"it was made with {'an endpoint' if run.config.endpoint else 'random edits'}")
-    given = given | ({"model": model_name(given["model"])} if given.get("model") and not run.config.endpoint else {})
-    if run.config.checkpoint and given.get("checkpoint") in (
-        run.config.checkpoint,
-        str(Path(run.config.checkpoint).parent.parent),
-    ):
+    if given.get("model") and run.config.generator in defaults.ENGINES:
+        given["model"] = defaults.model_name(given["model"])
+    if (origin := run.config.checkpoint) and given.get("checkpoint") in (origin, str(Path(origin).parent.parent)):
         del given["checkpoint"]  # A run stood for its newest checkpoint at the time, which was copied.
-    if "generator" in given and (given["generator"] == "random") != (run.config.generator == "random"):
-        raise Refused(run, f"it was made {'with a model' if given['generator'] == 'random' else 'with random edits'}")
-    for name in sorted(given.keys() - ADJUSTABLE - TASK_SETTINGS):
-        if given[name] != stored[name]:
-            raise Refused(run, f"its {name} is {stored[name]}, not {given[name]}")
-    given = given | {"param": run.config.param | given.get("param", {})}
+    given.pop("preset", None)  # Its settings are compared, so its name does not matter.
+    for name in sorted(given.keys() - TASK_SETTINGS - (ADJUSTABLE - {"generator"})):
+        if given[name] != before[name] and not _may_stand_in(run, name, given):
+            raise Refused(run, f"its {name} is {before[name]}, not {given[name]}")
+    given["param"] = run.config.param | given.get("param", {})
     if given.keys() & LIMITS:  # New limits replace all of the old ones.
-        stored |= dict.fromkeys(LIMITS)
-    if given.keys() & {"generator", "vllm_server"}:
-        stored |= {"vllm_server": None, "generator": "vllm"}
+        before |= dict.fromkeys(LIMITS)
+    if "generator" in given:
+        before["vllm_server"] = None
     if given.get("context", 0) > run.config.context:
-        given["context"] = min(given["context"], longest_context(as_config(stored | given)))
-    return as_config(stored | {"ray": None} | given)  # A cluster's address seldom outlives its job.
+        given["context"] = min(given["context"], defaults.longest_context(as_config(before | given)))
+    return as_config(before | {"ray": None} | given)  # A cluster's address seldom outlives its job.
+
+
+def _may_stand_in(run: Run, kind: str, given: Settings) -> bool:
+    """Whether another name gives the run the same plug-in, or another engine for the same model."""
+    if kind == "generator" and {given[kind], run.config.generator} <= set(defaults.ENGINES):
+        return True
+    now = plugin_records.describe({kind: given[kind]}) if kind in options.PLUGINS else {}
+    return plugin_records.is_same(plugin_records.stored(run.db).get(kind), now.get(kind))
 
 
 def check_ids(run: Run, ids: list[str]) -> None:
@@ -120,31 +127,38 @@ def updates_missing(run: Run) -> range:
     return range(saved + 1, last + 1)
 
 
-def check_tasks(run: Run, judges: Mapping[str, VerifierPool], notify: Callable[[str], None]) -> None:
-    upgraded, doubted = _stored_versions(run) != versions(), dict[VerifierPool, str]()
-    for id, judge in judges.items():
-        changed = changes(run, judge.task)
+def check_tasks(run: Run, verifiers: Sequence[VerifierPool], notify: Callable[[str], None]) -> None:
+    """Refuse a task that has changed. Where its files cannot tell, some stored programs are scored again."""
+    upgraded, doubts = _stored_versions(run) != versions(), dict[VerifierPool, str]()
+    for verifier in verifiers:
+        task, changed = verifier.task, changes(run, verifier.task)
         # Upgrades touch the built-in tasks' files, and raise their version when scores change meaning.
-        ours = Path(judge.task.verifier).is_relative_to(BUILT_IN)  # A user's task may extend one, and share it.
-        if changed and not (ours and CODE.issuperset(changed)):
-            raise Refused(run, f"the {' and '.join(changed)} of {id} changed")
-        # Ours read no other files, and a checker of Frontier-CS only its tests.
-        if (changed or upgraded) if ours else judge.task.adapter != "algorithmic":
-            doubted[judge] = "since an upgrade," if ours else f"the verifier of {id} changed:"
-    if len(doubted) > 1:
-        notify(f"Checking that the stored programs of {len(doubted)} tasks still get their scores.")
-    if found := rechecking.moved_score(run, list(doubted)):
-        raise Refused(run, f"{doubted[found[0]]} {found[1]}")
+        is_ours = Path(task.verifier).is_relative_to(BUILT_IN)  # A user's task may extend one, and share its verifier.
+        if changed and not (is_ours and CODE.issuperset(changed)):
+            raise Refused(run, f"the {' and '.join(changed)} of {task.id} changed")
+        if is_ours and (changed or upgraded):
+            doubts[verifier] = "since an upgrade,"
+        # A user's verifier may read files that we do not know of. A checker of Frontier-CS reads only its tests.
+        elif not is_ours and task.adapter != "algorithmic":
+            doubts[verifier] = f"the verifier of {task.id} changed:"
+    if len(doubts) > 1:
+        notify(f"Checking that the stored programs of {len(doubts)} tasks still get their scores.")
+    if found := rechecking.moved_score(run, list(doubts)):
+        raise Refused(run, f"{doubts[found[0]]} {found[1]}")
 
 
-def adopt_versions(run: Run) -> None:
-    """A fingerprint is taken of a program as Python prints it or Pygments reads it, which can differ by version."""
+def adopt(run: Run, config: Config, tasks: list[Task]) -> None:
+    """Record what a run is continued with."""
+    # A fingerprint is taken of a program as Python prints it or Pygments reads it, which can differ by version.
     before, now = _stored_versions(run), versions()
     for task in run.tasks:
         reader = "python" if task.suffix == ".py" else "pygments"
         if before.get(reader) != now[reader]:
             run.db.retake_fingerprints(task.id, task.suffix)
-    run.db.remember(versions=now)
+    run.config, run.tasks = config, tasks
+    run.db.remember(versions=now, config=as_settings(config), tasks=tasks)
+    if config.sandbox == "limits":  # Once programs have run unconfined, the run says so for good.
+        run.db.remember(sandbox="limits")
 
 
 def changes(run: Run, task: Task) -> list[str]:
@@ -157,9 +171,16 @@ def changes(run: Run, task: Task) -> list[str]:
 
 
 def as_it_is_now(run: Run, task: Task) -> Task | None:
-    """The task from its folder, unless that has gone or its scores have changed meaning."""
+    """The task from its folder, unless that has gone or its scores have changed meaning.
+
+    Reading a run never runs its plug-ins, so a task in the user's own format is taken as it was stored.
+    """
+    config = run.config
     with suppress(UserError):
-        now = load_task(task.name, run.config.param, run.config.data, run.config.timeout)
+        if registry.is_custom(config.format) and not task.is_built_in:
+            now = task
+        else:
+            now = load_task(task.name, config.param, config.data, config.timeout, format=config.format)
         # Upgrades touch the built-in tasks' files, and raise their version when scores change meaning.
         if now.id == task.id and (CODE if now.is_built_in else {"seed"}).issuperset(changes(run, now)):
             return now

@@ -6,19 +6,19 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from random import Random
 from statistics import stdev
 from typing import Any, Self
 
 import msgspec
 
+from upslope.buffers import stats
 from upslope.buffers.database import Database
-from upslope.buffers.records import LAST_STEP, Attempt, Key
+from upslope.buffers.records import LAST_STEP, Attempt, Key, random_for
 from upslope.buffers.schema import damaged
 from upslope.envs.errors import UserError
 from upslope.envs.outcome import Outcome, Split
 from upslope.envs.task import Task
-from upslope.rl.config import Config
+from upslope.rl.runs import stored_settings
 from upslope.rl.runs.caveats import bad_news
 from upslope.rl.training import checkpoints
 
@@ -29,7 +29,7 @@ CLOSED_STEPS = f"{BEST}/.steps"  # Their number, by which a copy of the database
 class Run:
     def __init__(self, folder: Path, db: Database) -> None:
         self.folder, self.db = folder, db
-        self.config = db.fact("config", Config)
+        self.config = stored_settings.read(db)
         self.tasks = db.fact("tasks", list[Task])
         self.learns = db.fact("learns", bool)
         self._splits = db.fact("splits", dict[str, list[Split]])
@@ -80,12 +80,9 @@ class Run:
     def splits(self, task: Task) -> list[Split]:
         return self._splits[task.id]
 
-    def random(self, purpose: str, key: Key) -> Random:
-        """Random numbers that depend on the run's seed and the key alone, and not on what came before."""
-        return Random(f"{self.config.seed}/{purpose}/{key.id}")
-
     def seeds(self, purpose: str, key: Key, count: int) -> list[int]:
-        return self.random(purpose, key).sample(range(1 << 31), count)
+        """Random seeds for running programs again."""
+        return random_for(self.config.seed, purpose, key.id).sample(range(1 << 31), count)
 
     def scores(self, task: Task, assessed: Mapping[str, Outcome] = {}, of: Attempt | None = None) -> dict[str, Any]:
         """The best program's and the seed's. Beyond the search's own, a score is None until it has been measured."""
@@ -104,15 +101,15 @@ class Run:
         return scores | {"warnings": bad_news(task, best, scores, assessed, metrics)}
 
     def summary(self) -> dict[str, Any]:
-        statuses, (tokens, seconds) = self.db.statuses(), self.db.spent()
+        statuses, (tokens, seconds) = stats.statuses(self.db), stats.spent(self.db)
         checkpoint = checkpoints.newest(self.folder)
         tasks = {
             task.id: {
                 "direction": task.spec.direction,
                 **self.scores(task),
                 "best_step": Key.of(self.best(task).id).step,
-                "diversity": self.db.diversity(task.id),
-                "diversity_no_worse_than_seed": self.db.diversity(task.id, self.seed(task).fitness or 0.0),
+                "diversity": stats.diversity(self.db, task.id),
+                "diversity_no_worse_than_seed": stats.diversity(self.db, task.id, self.seed(task).fitness or 0.0),
             }
             for task in self.tasks
         }
@@ -122,9 +119,9 @@ class Run:
             "model": self.config.model,
             "step": max(self.db.last_step(), 0),
             "attempts": sum(statuses.values()),
-            "trials": sum(self.db.statuses("tuned").values()),
+            "trials": sum(stats.statuses(self.db, "tuned").values()),
             "statuses": {status: count for status, count in statuses.items() if count},
-            "truncated": self.db.truncated(),
+            "truncated": stats.truncated(self.db),
             **tasks[self.tasks[0].id],
             "tasks": tasks,
             "tokens": tokens,
@@ -133,6 +130,17 @@ class Run:
             "best": str(self.folder / BEST),
             "checkpoint": str(checkpoint) if checkpoint else None,
         }
+
+
+def trained_on(adapter: Path) -> list[str] | None:
+    """The tasks of its run, and of those that its run's adapter came from. None where one of them is gone."""
+    if not exists(adapter.parent.parent):
+        return None
+    with Run.open(adapter.parent.parent) as run:
+        own = [task.id for task in run.tasks] if run.learns and adapter.name != checkpoints.name_of(0) else []
+        origin = run.config.checkpoint
+    earlier = trained_on(Path(origin)) if origin and Path(origin).parent != adapter.parent else []
+    return None if earlier is None else list(dict.fromkeys(earlier + own))
 
 
 def command_for(strategy: str | None, learns: bool) -> str:

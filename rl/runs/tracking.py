@@ -3,20 +3,21 @@
 import importlib.util
 import os
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from statistics import fmean
 from typing import Any
 
+from upslope.buffers import stats
 from upslope.envs.errors import UserError
 from upslope.envs.outcome import Status
-from upslope.rl.config import Config, as_settings
+from upslope.rl.config import as_settings
 from upslope.rl.runs.budget import Progress
 from upslope.rl.runs.run import Run
 
 
-def check(config: Config) -> None:
-    for name in config.report_to:
+def check(trackers: Sequence[str]) -> None:
+    for name in trackers:
         if not importlib.util.find_spec(name):
             raise UserError(f"--report-to {name} needs its package: pip install {name}")
 
@@ -60,7 +61,7 @@ def metrics(run: Run, progress: Progress) -> dict[str, Any]:
         "reward": fmean(reply.reward or 0.0 for reply in replies),
         "reply_tokens": fmean(reply.tokens for reply in replies),
     }
-    return figures | run.db.training(progress.step)
+    return figures | stats.training(run.db, progress.step)
 
 
 def _wandb_run(run: Run) -> Any:

@@ -1,19 +1,23 @@
-"""A baseline that needs no model: the edit moves one of the parent's numbers, whatever the reply says."""
+"""The `constant` edit format, a baseline that needs no model: it moves one number, whatever the reply says."""
 
 from random import Random
 
-from upslope.rl.edits.plan import NoEdit, Plan
+from upslope.buffers.records import Attempt
+from upslope.envs.task import Task
 from upslope.rl.small import constants
+from upslope.rl.small.formula import FormulaEdit
+from upslope.rl.types import Edit, NoEdit
 
 
-def plan(parent: str, random: Random) -> Plan:
-    if not (found := constants.find(parent)):
-        raise NoEdit("it has no number that may change")
+class ConstantEdit(FormulaEdit):
+    def __call__(self, task: Task, parent: Attempt, random: Random) -> Edit:
+        if not (found := constants.find(code := parent.source or "")):
+            raise NoEdit("it has no number that may change")
+        salt = random.random()
 
-    def apply(reply: str) -> str:
-        numbers = Random(f"{salt}/{reply}")
-        chosen = numbers.choice(found)
-        return constants.with_values(parent, [chosen], [constants.moved(chosen.value, numbers)])
+        def apply(reply: str) -> str:
+            numbers = Random(f"{salt}/{reply}")
+            chosen = numbers.choice(found)
+            return constants.with_values(code, [chosen], [constants.moved(chosen.value, numbers)])
 
-    salt = random.random()
-    return Plan(parent, "Say anything.", apply)
+        return Edit("Say anything.", apply)

@@ -1,22 +1,32 @@
-"""Edits that a very small model can make: it goes on from a cut in the parent, and the rest is kept."""
+"""The `line` edit format: the parent is cut inside an expression, the model finishes it, and the rest is kept."""
 
 import re
 from collections.abc import Callable
 from functools import partial
 from random import Random
 
+from upslope.buffers.records import Attempt
 from upslope.envs import blocks
-from upslope.rl.edits.plan import NoEdit, Plan
+from upslope.envs.task import Task
+from upslope.rl.small.formula import FormulaEdit
 from upslope.rl.small.sites import Site, sites
+from upslope.rl.types import Edit, NoEdit
 
 INSTRUCTIONS = "Write a program that scores well."
 WIDTH = 70  # A longer statement is continued in a new one.
 OPERATORS = ["+", "-", "*", "*", "/", "**", "%"]
-OPENERS = ["({} <", "({} >", "({} ==", "({} %", "abs({} -", "1 / ({} +", "np.sin({} *", "np.cos({} *", "np.exp(-{} *"]
-Cut = Callable[[str, Site, Random], Plan]
+PREFIXES = ["({} <", "({} >", "({} ==", "({} %", "abs({} -", "1 / ({} +", "np.sin({} *", "np.cos({} *", "np.exp(-{} *"]
+Cut = Callable[[str, Site, Random], Edit]
 
 
-def plan(parent: str, random: Random) -> Plan:
+class LineEdit(FormulaEdit):
+    reply_tokens = 24
+
+    def __call__(self, task: Task, parent: Attempt, random: Random) -> Edit:
+        return edit_of(parent.source or "", random)
+
+
+def edit_of(parent: str, random: Random) -> Edit:
     if not (choices := sites(parent)):
         raise NoEdit("it has no assignment, `return` or condition that may change")
     site = random.choices(choices, [site.weight for site in choices])[0]
@@ -26,43 +36,43 @@ def plan(parent: str, random: Random) -> Plan:
     return random.choices(list(cuts), list(cuts.values()))[0](parent, site, random)
 
 
-def commented(parent: str, site: Site, comment: str, random: Random) -> Plan:
+def commented(parent: str, site: Site, comment: str, random: Random) -> Edit:
     """For ideation: a new formula under a comment. Given only `x = |`, a very small model writes no formula."""
     first = f"{random.choice(['', '-'])}{random.choice(site.names or ['0'])}"
     start = f"{first} {random.choice('+-')} {random.choice([0.5, 2, 10, 50])} *"
-    at, opener = parent.rfind("\n", 0, site.start) + 1, random.choice(_openers(parent, site) or [""])
-    if opener.endswith(tuple("<>%-+")):  # It does not know the variables' sizes, and seldom tries a fraction.
-        opener += random.choice(["", " 0."])
-    head = f"{parent[:at]}{_indent(parent, site)}# {comment}\n{parent[at : site.start]}{start}{opener}"
+    at, prefix = parent.rfind("\n", 0, site.start) + 1, random.choice(_prefixes(parent, site) or [""])
+    if prefix.endswith(tuple("<>%-+")):  # The model does not know the variables' sizes, and seldom tries a fraction.
+        prefix += random.choice(["", " 0."])
+    head = f"{parent[:at]}{_indent(parent, site)}# {comment}\n{parent[at : site.start]}{start}{prefix}"
     return _finishing(parent, site, head)
 
 
 # The cuts. `|` is where the model takes over.
 
 
-def replace(parent: str, site: Site, random: Random) -> Plan:
+def replace(parent: str, site: Site, random: Random) -> Edit:
     """`x = |` or `x = a + |`"""
     return _finishing(parent, site, parent[: random.choice([site.start, *site.joints])].rstrip(" "))
 
 
-def operator(parent: str, site: Site, random: Random) -> Plan:
+def operator(parent: str, site: Site, random: Random) -> Edit:
     """`x = a + b / |`"""
     return _finishing(parent, site, f"{_through(parent, site)} {random.choice(OPERATORS)}")
 
 
-def term(parent: str, site: Site, random: Random) -> Plan:
+def term(parent: str, site: Site, random: Random) -> Edit:
     """`x = a + b + 0.1 * |`. The coefficient is for the tuner, so the model need only choose the shape."""
     head = f"{_through(parent, site)} + {random.choice([1.0, 0.1, 0.1])} *"
-    return _finishing(parent, site, head, _openers(parent, site))
+    return _finishing(parent, site, head, _prefixes(parent, site))
 
 
-def insert(parent: str, site: Site, random: Random) -> Plan:
+def insert(parent: str, site: Site, random: Random) -> Edit:
     """A new statement after this one: `x = |`"""
     name = random.choice([site.target, *site.names[-2:]])
     return _finishing(parent, site, f"{parent[: site.end]}\n{_indent(parent, site)}{name} =")
 
 
-def lines(parent: str, site: Site, random: Random) -> Plan:
+def lines(parent: str, site: Site, random: Random) -> Edit:
     """`x = |`, and the model's next lines take the place of the next statement."""
     head, indent = parent[: site.start].rstrip(" "), _indent(parent, site)
     following = [
@@ -71,17 +81,17 @@ def lines(parent: str, site: Site, random: Random) -> Plan:
         if other.target and re.fullmatch(rf" *\n{indent}\w+ *= *", parent[site.end : other.start])
     ]
     apply = partial(_finish_lines, head, parent[max([site.end, *following]) :], indent)
-    return Plan(parent, INSTRUCTIONS, apply, blocks.without_markers(head), stop="#", enough=lambda reply: "\n" in reply)
+    return Edit(INSTRUCTIONS, apply, blocks.without_markers(head), stop="#", is_complete=lambda reply: "\n" in reply)
 
 
-def _finishing(parent: str, site: Site, head: str, openers: tuple[str, ...] = ()) -> Plan:
+def _finishing(parent: str, site: Site, head: str, prefixes: tuple[str, ...] = ()) -> Edit:
     apply = partial(finish, head, parent[site.end :], site.nested)
     # Whatever follows an argument would be thrown away, and be trained on for nothing.
-    return Plan(parent, INSTRUCTIONS, apply, blocks.without_markers(head), "\n#" + "," * site.nested, openers=openers)
+    return Edit(INSTRUCTIONS, apply, blocks.without_markers(head), "\n#" + "," * site.nested, forced_prefixes=prefixes)
 
 
-def _openers(parent: str, site: Site) -> tuple[str, ...]:
-    shapes = [shape for shape in OPENERS if "np." not in shape or "numpy as np" in parent]
+def _prefixes(parent: str, site: Site) -> tuple[str, ...]:
+    shapes = [shape for shape in PREFIXES if "np." not in shape or "numpy as np" in parent]
     return tuple(f" {shape.format(name)}" for shape in shapes for name in site.names)
 
 

@@ -5,12 +5,24 @@ from collections.abc import Iterator, Mapping
 from random import Random
 
 from upslope.buffers.records import Prompt
-from upslope.rl.generators import Reply, Request
+from upslope.envs.errors import UserError
+from upslope.rl.types import ModelInfo, Reply, Request
 
 NUMPY_FUNCTIONS = ["np.sin", "np.cos", "np.sqrt", "np.exp", "np.abs"]
 
 
 class RandomGenerator:
+    @staticmethod
+    def describe() -> ModelInfo:
+        return ModelInfo("random edits", parameters=1, steps=100)
+
+    @staticmethod
+    def check(*, edit: str, strategy: str | None) -> None:
+        if strategy or edit not in ("line", "move", "constant"):
+            raise UserError(
+                "`--generator random` has no model: it suits `search`, with `line`, `move` or `constant` edits."
+            )
+
     def size(self, prompt: Prompt) -> int:
         return 0
 
@@ -35,7 +47,7 @@ def _finish(code: str, random: Random) -> str:
             return f"{random.choice(functions)}({expression(depth - 1)})"
         return f"{expression(depth - 1)} {random.choice('+-*/')} {expression(depth - 1)}"
 
-    if re.search(r"[=*] \w+$", code):  # An opener that is whole already.
+    if re.search(r"[=*] \w+$", code):  # A forced prefix that is whole already.
         return random.choice(["", f"{random.choice('+-*/')} {expression(1)}"])
     if code.endswith(("<", ">", "==", "%")) and random.random() < 0.7:
         return number()

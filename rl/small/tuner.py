@@ -1,113 +1,140 @@
-"""Which programs get a step's tuning trials. The number of trials is fixed, so that searches can be compared."""
+"""The `tuner` refiner. A small model is useful for structure and poor at numbers, so trials do the numbers.
 
-from collections.abc import Sequence
-from typing import NamedTuple
+This module decides which programs get a step's trials. Their number is fixed, so that searches can be compared.
+"""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 from msgspec.structs import replace
 
-from upslope.buffers.records import MAX_WIDTH, Attempt, Key
-from upslope.rl import warm
-from upslope.rl.config import Config
-from upslope.rl.population import Population
-from upslope.rl.runs.scoring import Scorer
+from upslope.buffers.population import Population
+from upslope.buffers.records import MAX_WIDTH, Attempt
+from upslope.envs.errors import UserError
+from upslope.envs.task import Task
 from upslope.rl.small import move, tuning
-from upslope.rl.small.tuning import Trials, fitness_of
+from upslope.rl.small.tuning import fitness_of
 from upslope.rl.small.walk import Walk
+from upslope.rl.types import Refinement, Trials
 
-# What a shorter program, and a step of a walk, may lose, as shares of the gain over the seed.
+# What a shorter program, and one step of a walk, may lose, as shares of the gain over the seed.
 PRUNING_LOSS, SLACK = 0.001, 0.004
-STOCK_MOVES = ("spot * noise", "wave")  # For a run whose model writes none.
+STOCK_MOVES = ("spot * noise", "wave")  # For polishing, where the model writes no moves.
 
 
-class Tuned(NamedTuple):
-    credited: dict[int, Attempt]  # Each valid reply, by its id, at the best that its trials made of it.
-    improved: list[Attempt]
-    pruned: list[Attempt]  # Each takes the place of its parent.
-
-
-def trials_per_step(config: Config) -> int:
-    """At most."""
-    rounds = config.tune_rounds * tuning.POPULATION * tuning.GENERATIONS
-    return config.fit_trials + rounds + config.prune_trials + config.polish_trials if config.tune else 0
-
-
+@dataclass
 class Tuner:
-    def __init__(self, population: Population, scorer: Scorer) -> None:
-        self.population, self.scorer, self.run, self.config = population, scorer, scorer.run, scorer.run.config
-        self.tasks = [task for task in self.run.tasks if task.is_python and self.config.tune]
-        self.polished = [task for task in self.tasks if move.suits(task)]
+    tasks: Sequence[Task]
+    programs: Population
+    solution: Callable[[Attempt], Any]
+    edit: str
+    reward: str
+    sampler: str
+    tune_rounds: int
+    fit_trials: int
+    prune_trials: int
+    polish_trials: int
+    polish_after: int
 
-    def step(self, step: int, replies: Sequence[Attempt]) -> Tuned:
-        """Each part is one more group of the step. Their keys rise in the order of running, as twins need."""
-        if not self.tasks:
-            return Tuned({}, [], [])
-        config, ids = self.config, [task.id for task in self.tasks]
-        valid = [reply for reply in replies if reply.fitness is not None and reply.task in ids]
-        first, rounds = config.parents + bool(config.fit_trials), range(config.tune_rounds)
-        last = Key(step, first + len(rounds) + 1)
-        if config.edit == "move":
-            return self.walk(last, [reply for reply in valid if move.is_move(reply.source)])
-        fitted = self.fit(Key(step, config.parents), valid) if config.fit_trials else {}
-        children = [fitted.get(reply.id, reply) for reply in valid]
-        improved = [best for turn in rounds for best in self.optimise(Key(step, first + turn), turn, children)]
-        pruned = self.prune(Key(step, first + len(rounds)))
+    def __post_init__(self) -> None:
+        self.tunable = {task.id: task for task in self.tasks if task.is_python}
+        self.movable = [id for id, task in self.tunable.items() if move.suits(task)]
+
+    @staticmethod
+    def check(*, parents: int, tune_rounds: int, fit_trials: int, prune_trials: int, polish_trials: int) -> None:
+        if parents + tune_rounds + 3 * bool(fit_trials or prune_trials or polish_trials) > MAX_WIDTH:
+            raise UserError(f"--parents and --tune-rounds together must be below {MAX_WIDTH - 2:,}.")
+
+    @staticmethod
+    def ignores(*, edit: str) -> dict[str, str]:
+        names = ["tune_rounds", "fit_trials", "prune_trials", "polish_after"] if edit == "move" else []
+        return dict.fromkeys(names, move.ONLY_FOR_FORMULAS)
+
+    @staticmethod
+    def most_trials(*, tune_rounds: int, fit_trials: int, prune_trials: int, polish_trials: int) -> int:
+        return tune_rounds * tuning.POPULATION * tuning.GENERATIONS + fit_trials + prune_trials + polish_trials
+
+    def __call__(self, children: Sequence[Attempt], trials: Trials) -> Refinement:
+        """Each kind of trial is a group of its own. They run in the order of their ids, as duplicates require."""
+        if not self.tunable:
+            return Refinement()
+        valid = [child for child in children if child.fitness is not None and child.task in self.tunable]
+        first_round = int(bool(self.fit_trials))
+        pruning, walking = (trials.group(first_round + self.tune_rounds + n) for n in range(2))
+        if self.edit == "move":
+            return self.walk(walking, [child for child in valid if move.is_move(child.source)])
+        fitted = self.fit(trials, valid) if self.fit_trials else {}
+        improved, best_forms = list(fitted.values()), [fitted.get(child.id, child) for child in valid]
+        for turn in range(self.tune_rounds):
+            improved += self.optimise(trials.group(first_round + turn), turn, best_forms)
+        pruned = self.prune(pruning)
         # Begun at once, polishing would outrun the model's formulas before they had found a good place to start.
-        if self.polished and step > config.polish_after:
-            self.polish(last)
-        return Tuned(fitted, [*fitted.values(), *improved], pruned)
+        if self.movable and trials.key.step > self.polish_after:
+            self.polish(walking)
+        if self.edit == "line" and self.reward == "gain":
+            # The gain from a bare number is the tuner's. Rewarding it would teach the model to write only numbers.
+            fitted = {child.id: fitted[child.id] for child in valid if fitted and names_a_variable(child.reply or "")}
+        return Refinement([*improved, *pruned], fitted, [self.programs.get(short.parent or 0) for short in pruned])
 
-    def fit(self, key: Key, valid: Sequence[Attempt]) -> dict[int, Attempt]:
-        config, pairs = self.config, [(child, self.run.db.attempt(child.parent or 0)) for child in valid]
-        spare = config.polish_trials if self.polished and key.step <= config.polish_after else 0
-        return tuning.fit(Trials(self.scorer, key), pairs, min(config.fit_trials + spare, MAX_WIDTH))
+    def fit(self, trials: Trials, valid: Sequence[Attempt]) -> dict[int, Attempt]:
+        """Until polishing begins, its trials are spent here."""
+        pairs = [(child, self.programs.get(child.parent or 0)) for child in valid]
+        spare = self.polish_trials if self.movable and trials.key.step <= self.polish_after else 0
+        return tuning.fit(trials, pairs, min(self.fit_trials + spare, MAX_WIDTH))
 
-    def optimise(self, key: Key, turn: int, children: Sequence[Attempt]) -> list[Attempt]:
-        """In turn the step's best new program, and an established one."""
-        trials = Trials(self.scorer, key)
-        pairs, established = divmod(key.step * self.config.tune_rounds + turn, 2)
-        task = self.tasks[pairs % len(self.tasks)].id
+    def optimise(self, trials: Trials, turn: int, children: Sequence[Attempt]) -> list[Attempt]:
+        """The rounds alternate between the step's best new programs and established ones."""
+        pairs, established = divmod(trials.key.step * self.tune_rounds + turn, 2)
+        task = list(self.tunable)[pairs % len(self.tunable)]
         new = sorted((child for child in children if child.task == task), key=lambda child: -(child.fitness or 0.0))
-        start = new[turn // 2] if new[turn // 2 :] and not established else self.population.draw(task, trials.random)
-        return tuning.optimise(trials, start)
+        start = new[turn // 2] if new[turn // 2 :] and not established else self.programs.draw(task, trials.random)
+        return tuning.optimise(trials, start, self.programs.get)
 
-    def prune(self, key: Key) -> list[Attempt]:
-        trials = Trials(self.scorer, key)
-        start = self.population.draw(self.tasks[key.step % len(self.tasks)].id, trials.random)
-        if not (self.config.prune_trials and Key.of(start.id).step):  # A seed's idle terms are there to be edited.
+    def prune(self, trials: Trials) -> list[Attempt]:
+        start = self.programs.draw(list(self.tunable)[trials.key.step % len(self.tunable)], trials.random)
+        if not (self.prune_trials and start.step):  # A seed's idle terms are there to be edited.
             return []
-        return tuning.prune(trials, start, self.config.prune_trials, PRUNING_LOSS * self.population.span(start.task))
+        return tuning.prune(trials, start, self.prune_trials, PRUNING_LOSS * self.programs.standings[start.task].gain)
 
-    def polish(self, key: Key) -> None:
-        """The result is on record, but is no parent: it would crowd out the formulas."""
-        task = self.polished[key.step % len(self.polished)]
-        # Not of the trials to come, which an interrupted step may have stored already.
-        walk = self._walk_from(self.run.db.best(task.id, before=key) or self.run.seed(task), Trials(self.scorer, key))
-        walk.go(dict(enumerate(move.program(walk.resume, each) for each in STOCK_MOVES)), self.config.polish_trials)
+    def polish(self, trials: Trials) -> None:
+        """Walk from the best solution. The result is stored, but is no parent: it would crowd out the formulas."""
+        task = self.movable[trials.key.step % len(self.movable)]
+        # An interrupted step may have stored some of the trials to come, so only earlier programs are considered.
+        (best,) = self.programs.top(task, 1, before=trials.key)
+        walk = self._walk_from(best, trials)
+        walk.go(dict(enumerate(move.code_for(walk.resume, each) for each in STOCK_MOVES)), self.polish_trials)
 
-    def walk(self, key: Key, replies: Sequence[Attempt]) -> Tuned:
-        """On each task, from the parent of its best reply. A reply is credited with the most that its move gained."""
-        trials, tuned = Trials(self.scorer, key), Tuned({}, [], [])
-        tasks = list(dict.fromkeys(reply.task for reply in replies))
-        for task in tasks if self.config.polish_trials >= len(tasks) else []:
-            own = [reply for reply in replies if reply.task == task]
-            start = self.run.db.attempt(max(own, key=fitness_of).parent or 0)
-            if self.config.sampler == "walk":  # Replies that were generated ahead have an older parent.
-                start = self.population.draw(task, trials.random)
-            walk, siblings = self._walk_from(start, trials), [reply for reply in own if reply.parent == start.id]
-            walk.advance([reply.id for reply in siblings], siblings)
-            moves = {reply.id: warm.detach(reply.source or "")[1] for reply in own}
-            walk.go(moves, self.config.polish_trials // len(tasks) - 1)
-            tuned.credited.update((reply.id, self._credited(reply, walk.gains.get(reply.id))) for reply in own)
-            if walk.here.id >= key.id:
-                tuned.improved.append(walk.here)
-        return tuned
+    def walk(self, trials: Trials, children: Sequence[Attempt]) -> Refinement:
+        """Walk from the parent of each task's best child. A child is credited with the most that its move gained."""
+        tasks, ends, credit = list(dict.fromkeys(child.task for child in children)), [], dict[int, Attempt]()
+        if self.polish_trials < len(tasks):
+            return Refinement()
+        for task in tasks:
+            own = [child for child in children if child.task == task]
+            start = self.programs.get(max(own, key=fitness_of).parent or 0)
+            if self.sampler == "walk":  # Children that were generated ahead have an older parent.
+                start = self.programs.draw(task, trials.random)
+            walk, siblings = self._walk_from(start, trials), [child for child in own if child.parent == start.id]
+            walk.advance([child.id for child in siblings], siblings)
+            walk.go({child.id: child.program.code for child in own}, self.polish_trials // len(tasks) - 1)
+            credit |= {child.id: self._credited(child, walk.gains.get(child.id)) for child in own}
+            if walk.here.id >= trials.key.id:
+                ends.append(walk.here)
+        return Refinement(ends, credit)
 
-    def _credited(self, reply: Attempt, gain: float | None) -> Attempt:
-        parent = self.run.db.attempt(reply.parent or 0)
-        if gain is None or (fitness := fitness_of(parent) + gain) <= fitness_of(reply):
-            return reply
-        return replace(reply, fitness=fitness, score=self.run.task(reply.task).fitness(fitness))
+    def _credited(self, child: Attempt, gain: float | None) -> Attempt:
+        parent = self.programs.get(child.parent or 0)
+        if gain is None or (fitness := fitness_of(parent) + gain) <= fitness_of(child):
+            return child
+        return replace(child, fitness=fitness, score=self.tunable[child.task].fitness(fitness))
 
     def _walk_from(self, start: Attempt, trials: Trials) -> Walk:
-        resume = warm.resuming(self.run.task(start.task))
-        return Walk(trials, start, resume, SLACK * self.population.span(start.task))
+        slack = SLACK * self.programs.standings[start.task].gain
+        return Walk(trials, self.solution, start, move.resuming(self.tunable[start.task]), slack)
+
+
+def names_a_variable(reply: str) -> bool:
+    """Whether the line that finishes an edit is more than a number."""
+    return bool(re.search(r"(?<![\w.])[a-zA-Z_]\w*\b(?![.(])", re.split(r"[\n#]", reply)[0]))

@@ -1,48 +1,23 @@
-"""Trials that need no model. A small model is poor at numbers and useful for structure, so these do the numbers."""
+"""Three kinds of trial that change a program's numbers or shorten it. The tuner decides which programs get them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import cycle, islice
 from random import Random
 
 import numpy as np
 
-from upslope.buffers.fingerprint import fingerprint
-from upslope.buffers.records import Attempt, Key
-from upslope.rl import warm
-from upslope.rl.runs.scoring import Scorer
+from upslope.buffers.records import Attempt
 from upslope.rl.small import constants, pruning
+from upslope.rl.types import Trials
 
 POPULATION, GENERATIONS = 12, 2  # Short rounds, each from a new start, did better than long ones.
 FIT_ROUNDS = 3
 
 
-class Trials:
-    """One more group of a step. After an interruption the same trials are asked for, and stored ones are reused."""
-
-    def __init__(self, scorer: Scorer, key: Key) -> None:
-        self.scorer, self.db, self.key = scorer, scorer.db, key
-        self.random, self.done = scorer.run.random("tuning", key), list[Attempt]()
-
-    def run(self, trials: Sequence[tuple[Attempt, str]]) -> list[Attempt]:
-        """Score variants of programs. Each starts from the solution that its program did, unless it has its own."""
-        key, first, stored = self.key, len(self.done), len(self.db.step(self.key.step, self.key.group))
-        sources = [
-            text if warm.detach(text)[0] else warm.attach(warm.detach(start.source or "")[0], text)
-            for start, text in trials
-        ]
-        self.db.add(
-            Attempt(key.id + n, start.task, "tuned", start.id, source=source, fingerprint=fingerprint(source))
-            for n, ((start, _), source) in enumerate(zip(trials, sources, strict=True), first)
-            if n >= stored
-        )
-        self.scorer.finish(key.step)
-        self.done += self.db.step(key.step, key.group)[first : first + len(trials)]
-        return self.done[first:]
-
-
 def fit(trials: Trials, children: Sequence[tuple[Attempt, Attempt]], budget: int) -> dict[int, Attempt]:
     """Give the numbers that each edit brought in a few tries. Returns the best form of each child, by its id."""
     best = {child.id: child for child, _ in children}
+    originals = dict(best)
     parents = {child.id: parent for child, parent in children}
     places = {child.id: _new_places(child, parent) for child, parent in children}
     going = [id for id in best if places[id]]
@@ -51,19 +26,17 @@ def fit(trials: Trials, children: Sequence[tuple[Attempt, Attempt]], budget: int
         # The last round is for those that have gained most.
         chosen = sorted(going, key=lambda id: -gains[id])[: len(going) if turn < FIT_ROUNDS - 1 else 4]
         ids = list(islice(cycle(chosen), (budget + turn) // FIT_ROUNDS))
-        variants = [
-            (trials.db.attempt(id), _refit(_body(best[id]), places[id], gains[id], trials.random)) for id in ids
-        ]
+        variants = [(originals[id], _refit(best[id].program.code, places[id], gains[id], trials.random)) for id in ids]
         for id, trial in zip(ids, trials.run(variants), strict=True):
             best[id] = max(best[id], trial, key=fitness_of)
     return best
 
 
-def optimise(trials: Trials, start: Attempt) -> list[Attempt]:
-    """All of a program's constants, by differential evolution. Returns the best trial, if it is a gain."""
+def optimise(trials: Trials, start: Attempt, get: Callable[[int], Attempt]) -> list[Attempt]:
+    """Tune all of a program's constants by differential evolution. Returns the best trial, if it is a gain."""
     from scipy.optimize import differential_evolution
 
-    if not (found := constants.find(body := _body(start))):
+    if not (found := constants.find(body := start.program.code)):
         return []
     values = np.array([constant.value for constant in found], float)
     reach = 4 * np.where(values == 0, 0.5, np.abs(values))
@@ -72,9 +45,12 @@ def optimise(trials: Trials, start: Attempt) -> list[Attempt]:
     for member, index in zip(population[1:], cycle(trials.random.sample(range(len(found)), len(found)))):
         member[index] = constants.moved(member[index], trials.random)
 
+    done: list[Attempt] = []
+
     def losses(columns: np.ndarray) -> list[float]:
         tried = trials.run([(start, constants.with_values(body, found, each)) for each in columns.T])
-        return [-fitness_of(trial if trial.twin is None else trials.db.attempt(trial.twin)) for trial in tried]
+        done.extend(tried)
+        return [-fitness_of(trial if trial.duplicate_of is None else get(trial.duplicate_of)) for trial in tried]
 
     with np.errstate(all="ignore"):
         differential_evolution(
@@ -89,13 +65,13 @@ def optimise(trials: Trials, start: Attempt) -> list[Attempt]:
             vectorized=True,
             updating="deferred",
         )
-    best = max([start, *trials.done], key=fitness_of)
+    best = max([start, *done], key=fitness_of)
     return [] if best is start else [best]
 
 
 def prune(trials: Trials, start: Attempt, budget: int, tolerance: float) -> list[Attempt]:
     """The shortest of some pruned variants that lose no more than `tolerance`, if there is one."""
-    variants = pruning.variants(_body(start))
+    variants = pruning.variants(start.program.code)
     tried = trials.run([(start, body) for body in trials.random.sample(variants, min(budget, len(variants)))])
     kept = [trial for trial in tried if fitness_of(trial) >= fitness_of(start) - tolerance]
     return sorted(kept, key=lambda trial: len(trial.source or ""))[:1]
@@ -103,7 +79,7 @@ def prune(trials: Trials, start: Attempt, budget: int, tolerance: float) -> list
 
 def _new_places(child: Attempt, parent: Attempt) -> list[int]:
     """Which of a child's constants its edit brought in, counted from the first."""
-    body, before = _body(child), _body(parent)
+    body, before = child.program.code, parent.program.code
     start = _shared(body, before)
     end = len(body) - _shared(body[start:][::-1], before[start:][::-1])
     return [n for n, constant in enumerate(constants.find(body)) if constant.end > start and constant.start < end]
@@ -128,10 +104,6 @@ def _refit(body: str, places: Sequence[int], gain: float, random: Random) -> str
     else:
         value = constant.value * random.choice([-1, 1]) * 10 ** random.uniform(*((-1.2, 0.6) if gain else (0, 2)))
     return constants.with_values(body, [constant], [value])
-
-
-def _body(attempt: Attempt) -> str:
-    return warm.detach(attempt.source or "")[1]
 
 
 def fitness_of(attempt: Attempt) -> float:

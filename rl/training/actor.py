@@ -1,75 +1,50 @@
-"""One process's model: what samples it, and what trains it."""
+"""One process's copy of the policy: the base model, and the newest adapter of its run."""
 
-from contextlib import ExitStack, closing
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from upslope.rl.config import Config
-from upslope.rl.generators.local import Local
-from upslope.rl.generators.policy import Engine, Policy
 from upslope.rl.training import checkpoints, memory_plan
 from upslope.rl.training.chat import Chat
-from upslope.rl.training.model import Model, describe, gpu_memory, release_memory
-
-if TYPE_CHECKING:
-    from upslope.rl.training.trainer import Trainer
+from upslope.rl.training.model import Model, ModelSettings, describe, gpu_memory, release_memory
 
 CPU_SHARE = 0.1  # vLLM checks a share of the host's memory too, though its cache there has a fixed size.
 
 
 class Actor:
-    def __init__(self, config: Config, folder: Path, learns: bool, stack: ExitStack, rank: int = 0) -> None:
-        """Loads the newest checkpoint in `folder`. What must be shut down again goes on the stack."""
+    """The weights are loaded when `model` is first used. A search that samples with vLLM never uses it."""
+
+    def __init__(
+        self, settings: ModelSettings, memory: memory_plan.Settings, folder: Path, learns: bool, rank: int = 0
+    ) -> None:
         release_memory()
-        self.config, self.folder, self.start = config, folder, checkpoints.newest(folder)
-        gpu_share = self._gpu_share(learns) if config.device == "cuda" else CPU_SHARE
-        self.model = Model(config, self.start, learns) if learns or config.generator == "transformers" else None
-        self.trainer = self._trainer(self.model) if learns and self.model else None
-        chat = self.model.chat if self.model else Chat(config.model or "")
-        self.engine = self._engine(chat, gpu_share, stack, rank)
-        self.generator = Policy(chat, self.engine, config)
+        self.settings, self.folder, self.learns, self.rank = settings, folder, learns, rank
+        self.checkpoint = checkpoints.newest(folder)
+        self.memory_share = _share_for_vllm(memory, learns) if settings.device == "cuda" else CPU_SHARE
+
+    @cached_property
+    def chat(self) -> Chat:
+        return Chat(self.settings.model)
+
+    @cached_property
+    def model(self) -> Model:
+        return Model(self.settings, self.checkpoint, self.learns, self.chat)
+
+    @property
+    def has_adapter(self) -> bool:
+        return self.learns or self.checkpoint is not None
 
     def adapter_files(self) -> dict[str, bytes]:
-        if self.model:
+        """The adapter as it is now, in PEFT's layout."""
+        if self.learns:
             return checkpoints.encode_adapter(self.model.network)
-        assert self.start
-        return checkpoints.read_adapter(self.start)
+        assert self.checkpoint
+        return checkpoints.read_adapter(self.checkpoint)
 
-    def _gpu_share(self, learns: bool) -> float:
-        """Worked out for the memory that is free now, which may not be what the run began with."""
-        free, total = gpu_memory()
-        shape, config = describe(self.config.model or ""), self.config
-        lenient = memory_plan.divide(
-            shape, config, learns, free + memory_plan.SPARE / 2
-        )  # Free memory always wavers a little.
-        memory_plan.settings_that_fit(lenient, config, {"context": config.context})
-        return (memory_plan.divide(shape, config, learns, free).engine - memory_plan.CONTEXT) / total
 
-    def _trainer(self, model: Model) -> "Trainer":
-        from upslope.rl.training.trainer import Trainer
-
-        trainer = Trainer(model, self.config, self.folder)
-        if self.start and checkpoints.step_of(self.start):
-            checkpoints.restore_optimizer(self.start, trainer.optimizer)
-        return trainer
-
-    def _engine(self, chat: Chat, gpu_share: float, stack: ExitStack, rank: int) -> Engine:
-        config, adapter = self.config, self.adapter_files if self.trainer or self.start else None
-        if config.generator == "transformers":
-            assert self.model
-            return Local(self.model, config)
-
-        from upslope.rl.generators.client import Client
-        from upslope.rl.generators.colocated import Colocated
-        from upslope.rl.generators.vllm import Vllm
-
-        if config.vllm_server:
-            client = Client(config.vllm_server, config.request_seconds)
-            return stack.enter_context(
-                closing(Vllm(client, config, chat.ends, adapter, self.folder / f"served-{rank}"))
-            )
-        engine = stack.enter_context(
-            closing(Colocated(config, chat.ends, adapter, gpu_share, self.folder / f"vllm-{rank}.log"))
-        )
-        engine.wait_until_ready()
-        return engine
+def _share_for_vllm(settings: memory_plan.Settings, learns: bool) -> float:
+    """Worked out for the memory that is free now, which may not be what the run began with."""
+    (free, total), shape = gpu_memory(), describe(settings.model)
+    # Free memory always wavers a little, so some of the spare may be used before the run is refused.
+    lenient = memory_plan.divide(shape, settings, learns, free + memory_plan.SPARE / 2)
+    memory_plan.settings_that_fit(lenient, settings, exact_context=True)
+    return (memory_plan.divide(shape, settings, learns, free).engine - memory_plan.CONTEXT) / total

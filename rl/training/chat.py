@@ -38,11 +38,13 @@ class Chat:
 
     def _encode(self, prompt: Prompt) -> list[int]:
         if not self.tokenizer.chat_template:
-            return self.tokenizer.encode(f"{prompt.user}\n\n{prompt.prefill}")
-        turns = [{"role": "user", "content": prompt.user}]
-        turns += [{"role": "assistant", "content": prompt.prefill}] if prompt.prefill else []
+            texts = [*(text for _, text in prompt.earlier), prompt.user, prompt.prefill]
+            return self.tokenizer.encode("\n\n".join(texts))
         text = self.tokenizer.apply_chat_template(
-            turns, tokenize=False, add_generation_prompt=not prompt.prefill, continue_final_message=bool(prompt.prefill)
+            prompt.messages,
+            tokenize=False,
+            add_generation_prompt=not prompt.prefill,
+            continue_final_message=bool(prompt.prefill),
         )
         return self.tokenizer.encode(text, add_special_tokens=False)
 

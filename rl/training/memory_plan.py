@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 from upslope.envs.errors import UserError
-from upslope.rl.config import Config, Settings
 
 GIB = 1 << 30
 SPARE = 1.0 * GIB  # For fragmentation, and for kernels that load later.
@@ -12,6 +11,17 @@ ENGINE = 1.5 * GIB  # vLLM's own CUDA context, graphs and activations. Most of i
 UPDATE = 2.5 * GIB  # The head's logits, a chunk at a time, and the copies of shared keys in one layer.
 SHORTEST_PROMPT = 1024
 LARGEST_BATCH = 32768
+
+
+class Settings(NamedTuple):
+    model: str
+    dtype: str
+    context: int
+    reply_tokens: int
+    lora_rank: int
+    generator: str
+    vllm_server: str | None
+    reserve_gib: float
 
 
 class Shape(NamedTuple):
@@ -24,7 +34,7 @@ class Shape(NamedTuple):
     adapted_width: int  # Inputs plus outputs, over all linear layers: a LoRA adapter has this many weights per rank.
 
 
-class Division(NamedTuple):
+class Plan(NamedTuple):
     """In bytes."""
 
     free: float
@@ -36,38 +46,39 @@ class Division(NamedTuple):
     batch_tokens: int | None
 
 
-def divide(shape: Shape, config: Config, learns: bool, free: float) -> Division:
-    size = 2 if config.dtype == "bfloat16" else 4
-    weights, adapter = shape.parameters * size, 16 * config.lora_rank * shape.adapted_width if learns else 0
-    colocated = config.generator == "vllm" and not config.vllm_server
-    left = free - SPARE - config.reserve_gib * GIB - adapter - (weights if learns or not colocated else 0)
+def divide(shape: Shape, settings: Settings, learns: bool, free: float) -> Plan:
+    size = 2 if settings.dtype == "bfloat16" else 4
+    weights, adapter = shape.parameters * size, 16 * settings.lora_rank * shape.adapted_width if learns else 0
+    colocated = settings.generator == "vllm" and not settings.vllm_server
+    left = free - SPARE - settings.reserve_gib * GIB - adapter - (weights if learns or not colocated else 0)
     cache = left - (weights if colocated else 0) - ENGINE
     # In a large batch, the backward pass recomputes: it keeps each layer's input, and the whole of one layer at a time.
     layer = 3 * (6 * shape.width + 4 * shape.inner_width)
     per_token = size * (shape.layers * shape.width + layer)
     batch_tokens = int((left - UPDATE - (ENGINE if colocated else 0)) // per_token) if learns else None
-    cache_tokens = None if config.vllm_server else int(cache // (2 * shape.layers * shape.key_width * size))
-    return Division(free, weights, adapter, left if colocated else 0, cache, cache_tokens, batch_tokens)
+    cache_tokens = None if settings.vllm_server else int(cache // (2 * shape.layers * shape.key_width * size))
+    return Plan(free, weights, adapter, left if colocated else 0, cache, cache_tokens, batch_tokens)
 
 
-def settings_that_fit(division: Division, config: Config, given: Settings) -> Settings:
-    """The longest context and largest batch that fit, or a refusal that says what to change."""
-    longest = min(
-        tokens for tokens in (division.cache_tokens, division.batch_tokens, config.context) if tokens is not None
-    )
-    needed = config.context if "context" in given else min(config.reply_tokens + SHORTEST_PROMPT, config.context)
+def settings_that_fit(plan: Plan, settings: Settings, exact_context: bool) -> dict[str, int]:
+    """The longest context and largest batch that fit, or a refusal that says what to change.
+
+    With `exact_context`, the user has asked for the context, so a shorter one will not do.
+    """
+    longest = min(tokens for tokens in (plan.cache_tokens, plan.batch_tokens, settings.context) if tokens is not None)
+    needed = settings.context if exact_context else min(settings.reply_tokens + SHORTEST_PROMPT, settings.context)
     if longest < needed:
         changes = ["lower --context and --reply-tokens"] if longest > SHORTEST_PROMPT else []
-        changes += ["use --dtype bfloat16"] if config.dtype == "float32" else []
-        if division.engine and division.batch_tokens is not None:
+        changes += ["use --dtype bfloat16"] if settings.dtype == "float32" else []
+        if plan.engine and plan.batch_tokens is not None:
             changes += [
                 "sample on another GPU with --vllm-server",
                 "use --generator transformers, which holds the weights once",
             ]
-        memory = f"its weights take {division.weights / GIB:.1f} of the {division.free / GIB:.1f} GiB that are free"
+        memory = f"its weights take {plan.weights / GIB:.1f} of the {plan.free / GIB:.1f} GiB that are free"
         room = f"which leaves room for {max(longest, 0):,} tokens where {needed:,} are needed"
         advice = ", or ".join([*changes, "choose a smaller --model"])
-        raise UserError(f"{config.model} does not fit: {memory}, {room}. You can {advice}.")
-    fitted = {"context": max(needed, longest if longest == config.context else longest // 256 * 256)}
-    fitted |= {"cache_tokens": division.cache_tokens} if division.cache_tokens else {}
-    return fitted | ({"batch_tokens": min(division.batch_tokens, LARGEST_BATCH)} if division.batch_tokens else {})
+        raise UserError(f"{settings.model} does not fit: {memory}, {room}. You can {advice}.")
+    fitted = {"context": max(needed, longest if longest == settings.context else longest // 256 * 256)}
+    fitted |= {"cache_tokens": plan.cache_tokens} if plan.cache_tokens else {}
+    return fitted | ({"batch_tokens": min(plan.batch_tokens, LARGEST_BATCH)} if plan.batch_tokens else {})

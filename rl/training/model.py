@@ -5,17 +5,26 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, GenerationConfig
 
 from upslope.envs.errors import MachineError, UserError
 from upslope.envs.machine import usable_cores
-from upslope.rl.config import Config
 from upslope.rl.training import kernels, prefix_attention
 from upslope.rl.training.chat import Chat, loading
 from upslope.rl.training.memory_plan import Shape
+
+
+class ModelSettings(NamedTuple):
+    model: str
+    device: str
+    dtype: str
+    context: int
+    seed: int
+    lora_rank: int
+    lora_alpha: int
 
 
 def has_gpu() -> bool:
@@ -27,6 +36,11 @@ def gpu_memory() -> tuple[int, int]:
     if not has_gpu():
         raise UserError("PyTorch finds no GPU here. `--device cpu` runs without one.")
     return torch.cuda.mem_get_info(_gpu())
+
+
+def gpu_and_cuda() -> tuple[str, str | None]:
+    """The name of this process's GPU, and the version of CUDA that torch was built for."""
+    return torch.cuda.get_device_name(), torch.version.cuda
 
 
 def release_memory() -> None:
@@ -56,27 +70,29 @@ def describe(name: str) -> Shape:
 
 
 class Model:
-    def __init__(self, config: Config, adapter: Path | None = None, trainable: bool = False) -> None:
-        if config.device == "cuda":
+    def __init__(
+        self, settings: ModelSettings, adapter: Path | None = None, trainable: bool = False, chat: Chat | None = None
+    ) -> None:
+        if settings.device == "cuda":
             gpu_memory()
             torch.cuda.set_device(_gpu())
             # cuDNN's attention builds a plan for each new shape, and ours never repeat.
             torch.backends.cuda.enable_cudnn_sdp(False)
         if "OMP_NUM_THREADS" not in os.environ:  # torch counts the host's cores, whatever a container may use.
             torch.set_num_threads(min(torch.get_num_threads(), usable_cores()))
-        self.device = _gpu() if config.device == "cuda" else torch.device("cpu")
-        self.chat = Chat(config.model or "")
-        with loading(f"the model '{config.model}'"), memory_explained("choose a smaller --model"):
+        self.device = _gpu() if settings.device == "cuda" else torch.device("cpu")
+        self.chat = chat or Chat(settings.model)
+        with loading(f"the model '{settings.model}'"), memory_explained("choose a smaller --model"):
             self.network = AutoModelForCausalLM.from_pretrained(
-                config.model, dtype=config.dtype, device_map=self.device, trust_remote_code=False
+                settings.model, dtype=settings.dtype, device_map=self.device, trust_remote_code=False
             ).requires_grad_(False)
         # The makers' top-k and repetition penalty would make the sampler differ from the policy that is trained.
         self.network.generation_config = GenerationConfig()
-        self.shares = prefix_attention.is_exact_for(self.network.config, config.context)
+        self.shares = prefix_attention.is_exact_for(self.network.config, settings.context)
         if self.shares:
             self.network.set_attn_implementation(prefix_attention.ATTENTION)
         if adapter or trainable:
-            self.network = self._with_adapter(config, adapter, trainable)
+            self.network = self._with_adapter(settings, adapter, trainable)
         head = self.network.get_output_embeddings()
         if trainable and self.shares and (type(head) is not torch.nn.Linear or head.weight.requires_grad):
             raise UserError(
@@ -85,14 +101,14 @@ class Model:
         kernels.speed_up(self.network.eval())
         kernels.keep_freed_memory()
 
-    def _with_adapter(self, config: Config, adapter: Path | None, trainable: bool) -> Any:
+    def _with_adapter(self, settings: ModelSettings, adapter: Path | None, trainable: bool) -> Any:
         """PEFT keeps the adapter in float32, also on a bf16 model."""
         import peft
 
         if adapter is None:
-            torch.manual_seed(config.seed)
+            torch.manual_seed(settings.seed)
             lora = peft.LoraConfig(
-                task_type="CAUSAL_LM", r=config.lora_rank, lora_alpha=config.lora_alpha, target_modules="all-linear"
+                task_type="CAUSAL_LM", r=settings.lora_rank, lora_alpha=settings.lora_alpha, target_modules="all-linear"
             )
             return peft.get_peft_model(self.network, lora)
         with loading(f"the adapter {adapter}"):

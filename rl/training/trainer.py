@@ -1,50 +1,63 @@
 """GRPO updates from finished groups. This is the only module that touches TRL, and it overrides private methods."""
 
-import sys
-from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
+import math
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
+from statistics import fmean
+from typing import Any, NamedTuple
 
 import torch
+from accelerate.utils import broadcast
 from datasets import Dataset
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.checkpoint import checkpoint
-from transformers import PrinterCallback, TrainerCallback
 from trl import GRPOConfig, GRPOTrainer
 
 from upslope.buffers.records import Rollout
 from upslope.envs.errors import MachineError
-from upslope.rl.config import Config
 from upslope.rl.training import kernels, prefix_attention
 from upslope.rl.training.model import Model, memory_explained
+from upslope.rl.types import Experience
 
-Batch = Sequence[tuple[Rollout, float]]  # A step's replies, each with its advantage.
 KEPT_ACTIVATION_BYTES = 1.4 * 2**30
 
 
-def arguments(config: Config, folder: Path) -> GRPOConfig:
+class TrainerSettings(NamedTuple):
+    device: str
+    seed: int
+    temperature: float
+    reply_tokens: int
+    loss: str
+    learning_rate: float
+    adam_beta2: float
+    weight_decay: float
+    kl: float
+    batch_tokens: int
+    generator: str
+    ahead: bool
+    max_gap: float
+
+
+def arguments(settings: TrainerSettings, folder: Path) -> GRPOConfig:
     args = GRPOConfig(
         output_dir=str(folder),
-        use_cpu=config.device == "cpu",
+        use_cpu=settings.device == "cpu",
         bf16=False,  # No autocast: the model computes in the precision of its weights, as it does when it samples.
         disable_dropout=True,  # The policy that is trained must be the one that was sampled.
-        seed=config.seed,
-        temperature=config.temperature,
-        max_completion_length=config.reply_tokens,
-        loss_type=config.loss,
+        seed=settings.seed,
+        temperature=settings.temperature,
+        max_completion_length=settings.reply_tokens,
+        loss_type=settings.loss,
         optim="adamw_torch_fused",
-        learning_rate=config.learning_rate,
+        learning_rate=settings.learning_rate,
         lr_scheduler_type="constant",
-        adam_beta2=config.adam_beta2,
-        weight_decay=config.weight_decay,
-        # The loop turns once for each batch that it is fed, whatever its size. These describe the placeholder data.
-        max_steps=sys.maxsize,
+        adam_beta2=settings.adam_beta2,
+        weight_decay=settings.weight_decay,
+        # TRL's own training loop never runs. These two only describe the placeholder data that it insists on.
         per_device_train_batch_size=2,
         num_generations=2,
-        ddp_find_unused_parameters=False,
         log_level="error",
         log_level_replica="error",
         dataloader_pin_memory=False,
@@ -63,13 +76,13 @@ def _trained_tokens(rollout: Rollout, advantage: float) -> list[int]:
     """1 for each token of the reply that is trained on, and so counts in the loss's average."""
     mask = [1] * len(rollout.reply)
     mask[slice(*rollout.forced)] = [0] * len(mask[slice(*rollout.forced)])
-    # Pushing down words that the model would not have chosen has no end.
-    mask[: rollout.opener] = [int(advantage > 0)] * rollout.opener
+    # A forced prefix is only ever reinforced. The model did not choose it, so pushing it down would never stop.
+    mask[: rollout.forced_prefix] = [int(advantage > 0)] * rollout.forced_prefix
     return mask
 
 
-class _Alone:
-    """An accelerator that keeps its figures to itself. TRL's loss gathers some by row, and our ranks' rows differ."""
+class _WithoutCollectives:
+    """An accelerator that gathers nothing. TRL's loss gathers figures by row, but our ranks have different rows."""
 
     def __init__(self, accelerator: Any) -> None:
         self.accelerator = accelerator
@@ -80,115 +93,106 @@ class _Alone:
 
 
 class Trainer(GRPOTrainer):
-    def __init__(self, model: Model, config: Config, folder: Path) -> None:
+    def __init__(self, model: Model, settings: TrainerSettings, folder: Path) -> None:
         super().__init__(
             model=model.network,
             processing_class=model.chat.tokenizer,
-            args=(args := arguments(config, folder)),
+            args=(args := arguments(settings, folder)),
             reward_funcs=lambda completions, **_: [None] * len(completions),
             train_dataset=Dataset.from_dict({"prompt": [""] * args.world_size}),
         )
-        self.remove_callback(PrinterCallback)
-        self.shares, self.batch_tokens = model.shares, config.batch_tokens
-        self.beta = config.kl  # Set only now, or TRL would take a continued run's adapter for the reference.
+        self.shares, self.batch_tokens = model.shares, settings.batch_tokens
+        self.beta = settings.kl  # Set only now, or TRL would take a continued run's adapter for the reference.
         self.create_optimizer()
         # Token-level correction for a sampler that is not this very model. TRL ties that to its own use of vLLM.
-        self.use_vllm = config.generator == "vllm" or config.ahead
+        self.use_vllm = settings.generator == "vllm" or settings.ahead
         self.vllm_importance_sampling_correction, self.vllm_importance_sampling_mode = True, "token_truncate"
         self.vllm_importance_sampling_clip_min, self.vllm_importance_sampling_clip_max = None, 2.0
-        # A sampler that runs ahead is one update behind by design. A redone update uses replies as they are.
-        self.max_gap, self.checks_gap = config.max_gap * (10 if config.ahead else 1), True
-        self.batch: Batch | None = None
-        self.figures: dict[str, float] = {}  # Of the newest update.
+        # A sampler that runs ahead is one update behind by design, so it may differ by more.
+        self.max_logprob_mismatch = settings.max_gap * (10 if settings.ahead else 1)
+        self.adapter = [weight for weight in self.model.parameters() if weight.requires_grad]
+        if self.accelerator.num_processes > 1:
+            broadcast([weight.data for weight in self.adapter])
 
-    def learn(self, batches: Iterator[Batch]) -> None:
-        """One update for each batch. The next batch is asked for only after the update, so it can use the new model."""
-        trainer = self
+    def update(self, batch: Experience, checks_mismatch: bool = True) -> dict[str, float]:
+        """One optimiser step. Every rank must call it with the same batch. Returns the update's figures."""
+        loss, mismatch = self.accumulate(batch)
+        norm = torch.nn.utils.clip_grad_norm_(self.adapter, self.args.max_grad_norm)
+        if not norm.isfinite():
+            raise MachineError("the gradient is not finite, so the adapter was left as it was")
+        if checks_mismatch and self.use_vllm and mismatch > self.max_logprob_mismatch:
+            raise MachineError(
+                f"the sampler's log-probabilities differ from the trainer's by {mismatch:.3f} a token, more than "
+                "--max-gap allows. It has stale weights or another model, or it does not apply the adapter"
+            )
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        logged = self._metrics["train"]
+        figures = {"loss": loss, "gradient_norm": norm.item(), "gap": mismatch, "processes": self.args.world_size}
+        figures |= {name: fmean(logged[name]) for name in ("entropy", "kl") if name in logged}
+        logged.clear()
+        return figures
 
-        class Feed(TrainerCallback):
-            def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-                trainer.batch = next(batches, None)
-                control.should_training_stop = trainer.batch is None
+    def accumulate(self, batch: Experience) -> tuple[float, float]:
+        """Add the batch's gradient to the adapter's, a few rows at a time.
 
-        self.batch = next(batches, None)
-        if self.batch is not None:
-            self.add_callback(feed := Feed())
-            self.train()
-            self.remove_callback(feed)
-
-    def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any) -> Tensor:
-        assert self.batch
-        return self.accumulate(model, self.batch)
-
-    def accumulate(self, model: Any, batch: Batch) -> Tensor:
-        """Add the batch's gradient to the adapter's, a few rows at a time, and return the loss."""
-        model.train()
+        Returns the loss, and the mean mismatch between the sampler's log-probabilities and ours.
+        """
+        self.model.train()
         self.current_gradient_accumulation_steps, ranks = 1, self.accelerator.num_processes
-        trained = sum(sum(_trained_tokens(*row)) for row in batch)
-        total = torch.zeros(3, device=self.args.device)  # The loss, the sum of the gaps, and the tokens that have one.
-        parts = self._own_parts(batch)
-        for part in parts:
-            inputs = self._inputs(model, part or batch[:1]) | {"num_items_in_batch": total.new_tensor(trained)}
-            weight = 0 if not part else 1 if self.loss_type == "dapo" else ranks * len(part) / len(batch)
-            waiting = nullcontext() if part is parts[-1] else self.accelerator.no_sync(model)
-            with memory_explained("lower --batch-tokens"), waiting:
-                self.accelerator.backward(loss := weight * self._compute_loss(model, inputs))
-            mask = inputs["completion_mask"] * inputs["tool_mask"] * bool(part)
-            gaps = (self.logps - inputs["sampling_per_token_logps"]).abs() * mask
-            total += torch.stack([loss.detach() / ranks, gaps.sum(), mask.sum()])
-        total = self.accelerator.reduce(total, "sum")
-        self._check(model, loss=total[0].item(), gap=(total[1] / total[2]).item())
-        return total[0]
+        trained_tokens = sum(sum(_trained_tokens(*row)) for row in batch)
+        totals = torch.zeros(3, device=self.args.device)  # The loss, the summed mismatch, and the tokens in that sum.
+        for rows in self._micro_batches(self._own_rows(batch)):
+            inputs = self._inputs(rows) | {"num_items_in_batch": totals.new_tensor(trained_tokens)}
+            # TRL's `dapo` loss is already divided by the whole batch's tokens. The others average over their own rows.
+            weight = 1 if self.loss_type == "dapo" else ranks * len(rows) / len(batch)
+            with memory_explained("lower --batch-tokens"):
+                (loss := weight * self._compute_loss(self.model, inputs)).backward()
+            mask = inputs["completion_mask"] * inputs["tool_mask"]
+            mismatch = (self.logps - inputs["sampling_per_token_logps"]).abs() * mask
+            totals += torch.stack([loss.detach() / ranks, mismatch.sum(), mask.sum()])
+        if ranks > 1:
+            self._average_gradients()
+        totals = self.accelerator.reduce(totals, "sum")
+        return totals[0].item(), (totals[1] / totals[2]).item()
+
+    def _average_gradients(self) -> None:
+        """An adapter is small, so the ranks exchange its whole gradient at once. A rank without rows brings zeros."""
+        gradients = [torch.zeros_like(weight) if weight.grad is None else weight.grad for weight in self.adapter]
+        mean = self.accelerator.reduce(torch.nn.utils.parameters_to_vector(gradients), "mean")
+        for weight, part in zip(self.adapter, mean.split([weight.numel() for weight in self.adapter]), strict=True):
+            weight.grad = part.view_as(weight)
 
     def _compute_loss(self, model: Any, inputs: dict[str, Tensor]) -> Tensor:
-        together: Any = self.accelerator
-        self.accelerator: Any = _Alone(together)
+        accelerator: Any = self.accelerator
+        self.accelerator: Any = _WithoutCollectives(accelerator)
         try:
             return super()._compute_loss(model, inputs)
         finally:
-            self.accelerator = together
+            self.accelerator = accelerator
 
-    def _check(self, model: Any, loss: float, gap: float) -> None:
-        """Note the update's figures, and stop before a bad one reaches the adapter."""
-        norm = torch.nn.utils.get_total_norm([weight.grad for weight in model.parameters() if weight.grad is not None])
-        if not norm.isfinite():
-            raise MachineError("the gradient is not finite, so the adapter was left as it was")
-        if self.checks_gap and self.use_vllm and gap > self.max_gap:
-            raise MachineError(
-                f"the sampler's log-probabilities differ from the trainer's by {gap:.3f} a token, more than --max-gap "
-                "allows. It has stale weights or another model, or it does not apply the adapter"
-            )
-        logged = self._metrics["train"]
-        self.figures = {
-            "loss": loss,
-            "gradient_norm": norm.item(),
-            "gap": gap,
-            "processes": self.accelerator.num_processes,
-        }
-        self.figures |= {name: sum(logged[name]) / len(logged[name]) for name in ("entropy", "kl") if name in logged}
-        logged.clear()
-
-    def _own_parts(self, batch: Batch) -> list[Batch]:
-        """This rank's stretch of the batch, in passes. One pass may be empty: every rank must bring a gradient."""
-        # A row without advantage has no gradient, but it still counts in the loss's averages.
+    def _own_rows(self, batch: Experience) -> Experience:
+        """This rank's stretch of the batch. The first rank always gets a row, because it reports the figures."""
+        # A row without advantage has no gradient, so it is skipped. It still counts in the loss's averages.
         rows = [(rollout, advantage) for rollout, advantage in batch if advantage or self.beta] or batch[:1]
         rank, ranks = self.accelerator.process_index, self.accelerator.num_processes
-        return list(self._parts(rows[len(rows) * rank // ranks : len(rows) * (rank + 1) // ranks]))
+        return rows[math.ceil(len(rows) * rank / ranks) : math.ceil(len(rows) * (rank + 1) / ranks)]
 
-    def _parts(self, rows: Batch) -> Iterator[Batch]:
+    def _micro_batches(self, rows: Experience) -> Iterator[Experience]:
         part: list[tuple[Rollout, float]] = []
         size = 0
         for row in rows:
             prompt, reply = row[0].prompt, row[0].reply
             size += len(reply) + (0 if self.shares and part and part[-1][0].prompt == prompt else len(prompt))
-            # Without sharing a part holds one prompt, since padding on the left would shift learnt positions.
+            # Without a shared prefix a part holds one prompt, since padding on the left would shift learnt positions.
             if part and (size > self.batch_tokens or (not self.shares and part[-1][0].prompt != prompt)):
                 yield part
                 part, size = [], len(prompt) + len(reply)
             part.append(row)
-        yield part
+        if part:
+            yield part
 
-    def _inputs(self, model: Any, rows: Batch) -> dict[str, Tensor]:
+    def _inputs(self, rows: Experience) -> dict[str, Tensor]:
         """The rows as TRL's loss takes them."""
 
         def padded(lists: list[list[int]], side: str) -> tuple[Tensor, Tensor]:
@@ -207,14 +211,14 @@ class Trainer(GRPOTrainer):
         # TRL's name for the mask of tokens that the model did not choose.
         inputs["tool_mask"] = padded([_trained_tokens(*row) for row in rows], "right")[0]
         self.sampled = inputs["sampling_per_token_logps"]
-        self.openers = (
-            torch.arange(replies.shape[1]).to(replies) < replies.new_tensor([r.opener for r, _ in rows])[:, None]
+        self.in_prefix = (
+            torch.arange(replies.shape[1]).to(replies) < replies.new_tensor([r.forced_prefix for r, _ in rows])[:, None]
         )
         if self.beta:
             ids, mask = torch.cat([prompts, replies], 1), torch.cat([prompt_mask, reply_mask], 1)
             with torch.no_grad(), self.model.disable_adapter():
                 inputs["ref_per_token_logps"] = self._get_per_token_logps_and_entropies(
-                    model, ids, mask, replies.shape[1]
+                    self.model, ids, mask, replies.shape[1]
                 )[0]
         return inputs
 
@@ -226,7 +230,9 @@ class Trainer(GRPOTrainer):
         compute = self._shared_logps if self.shares else super()._get_per_token_logps_and_entropies
         logps, entropies, extra = compute(model, input_ids, attention_mask, logits_to_keep, **options)
         self.logps = logps.detach()
-        self.sampled[self.openers] = self.logps[self.openers].float()  # They were not sampled, so need no correction.
+        self.sampled[self.in_prefix] = self.logps[
+            self.in_prefix
+        ].float()  # They were not sampled, so need no correction.
         return logps, entropies, extra
 
     def _shared_logps(

@@ -1,210 +1,194 @@
-"""Several processes on one run. Rank 0 leads: it alone has the database, and it hands out work to the others.
+"""The processes that hold a run's model, seen from the first as one generator and one trainer.
 
-Orders and results go over plain connections, which wait for as long as it takes. Collectives run only inside an
-update, when every rank is there, so no slow candidate can time one out.
+Usually there is only one. With several, rank 0 alone has the database, and calls the others. Those calls wait for as
+long as it takes. Collectives run only inside an update, when every rank is there, so no slow program can time one out.
 """
 
 import hashlib
 import os
 import queue
-import secrets
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import timedelta
-from multiprocessing.connection import Client, Connection, Listener
+from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from upslope.buffers.records import Key, Prompt
+from upslope.envs import rpc
 from upslope.envs.errors import MachineError, UserError
-from upslope.envs.verify.pool import VerifierPool
+from upslope.envs.task import Task
+from upslope.envs.verify.pool import RemoteWorker, VerifierPool
 from upslope.rl.config import Config
-from upslope.rl.generators import Reply, Request
-from upslope.rl.runs.run import Run
-from upslope.rl.training import checkpoints
+from upslope.rl.training import checkpoints, memory_plan
 from upslope.rl.training.actor import Actor
+from upslope.rl.training.model import ModelSettings
+from upslope.rl.types import Experience, Generator, Reply, Request
 
 if TYPE_CHECKING:
-    from upslope.rl.training.trainer import Batch
+    from upslope.rl.training.trainer import Trainer
+
+OpenGenerator = Callable[[Config, ExitStack, Actor], Generator]
 
 
-class Line:
-    """A connection to another rank. An error that is sent down it is raised at the other end."""
+class Worker:
+    """What one rank does. Rank 0 calls its own worker directly, and the others through `rpc`."""
 
-    def __init__(self, connection: Connection) -> None:
-        self.connection = connection
+    trainer: "Trainer"
 
-    def send(self, *message: Any) -> None:
-        with _other_end_explained():
-            self.connection.send(message)
+    def __init__(
+        self, open_generator: OpenGenerator, stack: ExitStack, rank: int = 0, first: rpc.Address | None = None
+    ) -> None:
+        self.open_generator, self.stack, self.rank, self.first = open_generator, stack, rank, first
 
-    def receive(self) -> Any:
-        with _other_end_explained():
-            message = self.connection.recv()
-        if isinstance(message[0], Exception):
-            raise message[0]
-        return message
+    def number(self) -> int:
+        return self.rank
 
-    def ask(self, *request: Any) -> Any:
-        self.send(*request)
-        return self.receive()[0]
+    def lend_verifiers(self, task: Task, config: Config, folder: Path, most: int) -> int:
+        """Score programs for rank 0, over one new connection for each local verifier. Returns how many there are."""
+        pool = self.stack.enter_context(VerifierPool(task, config.sandbox, config.workers, hide=[folder]))
+
+        def serve() -> None:
+            assert self.first
+            with suppress(EOFError):
+                rpc.serve(rpc.connect(self.first), pool)
+
+        for _ in range(count := min(len(pool.workers), most)):
+            threading.Thread(target=serve, daemon=True).start()
+        return count
+
+    def load(self, config: Config, folder: Path, learns: bool) -> None:
+        """Load the model, with the newest checkpoint in the run's folder."""
+        self.actor = Actor(config.pick(ModelSettings), config.pick(memory_plan.Settings), folder, learns, self.rank)
+        if learns:
+            from upslope.rl.training.trainer import Trainer, TrainerSettings
+
+            self.trainer = Trainer(self.actor.model, config.pick(TrainerSettings), folder)
+            if self.actor.checkpoint and checkpoints.step_of(self.actor.checkpoint):
+                checkpoints.restore_optimizer(self.actor.checkpoint, self.trainer.optimizer)
+        self.generator = self.open_generator(config, self.stack, self.actor)
+
+    def generate(self, requests: Mapping[int, Request]) -> Iterator[dict[int, Reply]]:
+        yield from self.generator.generate(requests)
+
+    def update(self, batch: Experience, checks_mismatch: bool) -> dict[str, float]:
+        if before_update := getattr(self.generator, "before_update", None):
+            before_update()
+        return self.trainer.update(batch, checks_mismatch)
+
+    def adapter_digest(self) -> bytes:
+        return hashlib.sha256(self.actor.adapter_files()[checkpoints.WEIGHTS]).digest()
 
 
 class WorkerGroup:
-    """The leader's view of all the ranks' models, its own included, as one generator and one trainer."""
+    def __init__(self, open_generator: OpenGenerator, listener: rpc.Listener | None = None, processes: int = 1) -> None:
+        self.open_generator, self.listener, self.processes = open_generator, listener, processes
+        self.others: list[rpc.Remote] = []
 
-    def __init__(self, listener: Listener | None = None, processes: int = 1) -> None:
-        self.listener, self.processes = listener, processes
-        self.lines: list[Line] = []
-
-    def assemble(self, run: Run, judges: Mapping[str, VerifierPool], stack: ExitStack) -> None:
-        self.config = run.config
-        if self.listener:
-            arrivals = [Line(self.listener.accept()) for _ in range(self.processes - 1)]
-            self.lines = sorted(arrivals, key=lambda line: line.receive()[0])
-            for line in self.lines:
-                for judge in [] if run.config.ray else judges.values():
-                    count = line.ask("judge", judge.task, run.config, run.folder.resolve(), judge.room)
-                    judge.enlist([Line(self.listener.accept()) for _ in range(count)])
-                line.send("model", run.config, run.folder.resolve(), run.learns)
-        self.actor = Actor(run.config, run.folder, run.learns, stack)
-        for line in self.lines:
-            line.receive()
+    def start(
+        self, config: Config, folder: Path, learns: bool, verifiers: Sequence[VerifierPool], stack: ExitStack
+    ) -> None:
+        """Load the model in every rank, and add the other ranks' cores to the pools of verifiers."""
+        self.folder, self.keep_checkpoints = folder, config.keep_checkpoints
+        self.parents, self.samples, self.has_one_server = config.parents, config.samples, bool(config.vllm_server)
+        self.own = Worker(self.open_generator, stack)
+        with _ended_rank_explained():
+            arrivals = [self._accept(stack) for _ in range(self.processes - 1)]
+            self.others = sorted(arrivals, key=lambda other: other.call("number"))
+            for other, pool in product(self.others, [] if config.ray else verifiers):
+                count = other.call("lend_verifiers", pool.task, config, folder.resolve(), pool.room)
+                pool.enlist([RemoteWorker(self._accept(stack)) for _ in range(count)])
+        self._everywhere("load", config, folder.resolve(), learns)
 
     def size(self, prompt: Prompt) -> int:
-        return self.actor.generator.size(prompt)
+        return self.own.generator.size(prompt)
 
     def generate(self, requests: Mapping[int, Request]) -> Iterator[dict[int, Reply]]:
         """Each rank takes a stretch of the step's keys. A server does its own batching, so it needs just one client."""
-        lines, config = [] if self.config.vllm_server else self.lines, self.config
-        shares: list[dict[int, Request]] = [{} for _ in range(len(lines) + 1)]
+        if self.has_one_server or not self.others:
+            yield from self.own.generate(requests)
+            return
+        shares: list[dict[int, Request]] = [{} for _ in range(self.processes)]
         for id, request in requests.items():
             _, group, sample = Key.of(id)
-            shares[(group * config.samples + sample) * len(shares) // (config.parents * config.samples)][id] = request
+            shares[(group * self.samples + sample) * self.processes // (self.parents * self.samples)][id] = request
         arrived: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        for line, share in zip(lines, shares[1:], strict=True):
-            threading.Thread(target=_relay, args=(line, share, arrived), daemon=True).start()
-        own, missing = self.actor.generator.generate(shares[0]), len(requests)
-        while missing:
-            replies = (next(own, None) if arrived.empty() else None) or arrived.get()
-            if isinstance(replies, Exception):
+        for other, share in zip(self.others, shares[1:], strict=True):
+            threading.Thread(target=_relay, args=(other, share, arrived), daemon=True).start()
+        own, running = self.own.generate(shares[0]), len(self.others)
+        while running:
+            # The others' replies are passed on first, so that their scoring need not wait for ours.
+            if arrived.empty() and (replies := next(own, None)) is not None:
+                yield replies
+            elif isinstance(replies := arrived.get(), Exception):
                 raise replies
-            missing -= len(replies)
-            yield replies
+            elif replies is None:
+                running -= 1
+            else:
+                yield replies
+        yield from own
 
-    def before_update(self, batch: "Batch", fresh: bool) -> None:
-        for line in self.lines:
-            line.send("update", batch, fresh)
-        _prepare_update(self.actor, fresh)
+    def update(self, batch: Experience, checks_mismatch: bool) -> dict[str, float]:
+        return self._everywhere("update", batch, checks_mismatch)[0]
 
-    def dismiss(self) -> None:
-        """The trainer's loop ends with a collective, so all must leave it together."""
-        for line in self.lines:
-            line.send("done")
-
-    def check_adapters_agree(self) -> None:
-        if self.lines and {line.ask("digest") for line in self.lines} != {_digest(self.actor)}:
+    def save(self, step: int) -> None:
+        if self.others and len(set(self._everywhere("adapter_digest"))) > 1:
             raise MachineError("the processes' adapters have drifted apart")
+        adapter = self.own.actor.adapter_files()
+        checkpoints.save(self.folder, step, adapter, self.own.trainer.optimizer, self.keep_checkpoints)
+
+    def _everywhere(self, method: str, *arguments: Any) -> list[Any]:
+        """Call a method of every rank's worker at the same time. Returns the results in the order of the ranks."""
+        with _ended_rank_explained():
+            for other in self.others:
+                other.send(method, *arguments)
+            return [getattr(self.own, method)(*arguments), *(other.receive() for other in self.others)]
+
+    def _accept(self, stack: ExitStack) -> rpc.Remote:
+        assert self.listener
+        remote = rpc.Remote(self.listener.accept())
+        stack.callback(remote.close)
+        return remote
 
 
 @contextmanager
-def joined(on_cpu: bool, seconds: float) -> Iterator[WorkerGroup | None]:
-    """The team, for the leader. Any other rank does its work in here, and gets None when the leader is done."""
-    size, rank = int(os.environ["WORLD_SIZE"]), int(os.environ["RANK"])
+def joined(on_cpu: bool, seconds: float, open_generator: OpenGenerator) -> Iterator[WorkerGroup | None]:
+    """Rank 0 gets the group. Any other rank does its work in here, and gets None once rank 0 is done."""
     from accelerate import PartialState
     from torch import distributed
 
-    state = PartialState(cpu=on_cpu, timeout=timedelta(seconds=seconds))
-    if state.num_processes != size:
+    size, rank = int(os.environ["WORLD_SIZE"]), int(os.environ["RANK"])
+    if PartialState(cpu=on_cpu, timeout=timedelta(seconds=seconds)).num_processes != size:
         raise UserError(f"{size} processes were started, but they did not find each other.")
     host = "127.0.0.1" if os.environ.get("LOCAL_WORLD_SIZE") == str(size) else os.environ["MASTER_ADDR"]
     with ExitStack() as stack:
-        secret = secrets.token_bytes(32)
-        listener = stack.enter_context(Listener((host, 0), backlog=128, authkey=secret)) if rank == 0 else None
-        distributed.broadcast_object_list(invitation := [listener and listener.address, secret])
+        listener = stack.enter_context(rpc.listen(host)) if rank == 0 else None
+        distributed.broadcast_object_list(address := [listener and listener.address])
         if listener:
-            yield WorkerGroup(listener, size)
+            yield WorkerGroup(open_generator, listener, size)
         else:
-            _follow(invitation[0], invitation[1], rank, stack)
+            first: Any = address[0]
+            with suppress(EOFError):  # Rank 0 has gone, and says why itself.
+                rpc.serve(rpc.connect(first), Worker(open_generator, stack, rank, first))
             yield None
     distributed.destroy_process_group()
 
 
-def _follow(address: Any, secret: Any, rank: int, stack: ExitStack) -> None:
-    def connect() -> Line:
-        with _other_end_explained():
-            return Line(Client(address, authkey=secret))
-
-    with suppress(MachineError):  # The leader has gone, and says why itself.
-        (line := connect()).send(rank)
-        while (order := line.receive())[0] == "judge":
-            _, task, config, folder, room = order
-            judge = stack.enter_context(VerifierPool(task, config.sandbox, config.workers, hide=[folder]))
-            line.send(count := min(len(judge.workers), room))
-            for _ in range(count):
-                threading.Thread(target=_score_for_leader, args=(connect(), judge), daemon=True).start()
-        try:
-            _work(line, *order[1:], stack=stack, rank=rank)
-        except (UserError, MachineError) as error:
-            line.send(error)
-
-
-def _work(line: Line, config: Config, folder: Path, learns: bool, *, stack: ExitStack, rank: int) -> None:
-    actor = Actor(config, folder, learns, stack, rank)
-    line.send("ready")
-
-    def batches() -> Iterator["Batch"]:
-        while True:
-            match line.receive():
-                case ("generate", requests):
-                    for replies in actor.generator.generate(requests):
-                        line.send(replies)
-                case ("done",):
-                    return
-                case ("digest",):
-                    line.send(_digest(actor))
-                case ("update", batch, fresh):
-                    _prepare_update(actor, fresh)
-                    yield batch
-
-    actor.trainer.learn(batches()) if actor.trainer else list(batches())
-
-
-def _score_for_leader(line: Line, judge: VerifierPool) -> None:
-    with suppress(MachineError):
-        while request := line.receive():
-            try:
-                answer = judge.ask(*request)
-            except (UserError, MachineError) as error:
-                answer = error
-            line.send(answer)
-
-
-def _relay(line: Line, share: dict[int, Request], arrived: queue.SimpleQueue[Any]) -> None:
+def _relay(other: rpc.Remote, share: dict[int, Request], arrived: queue.SimpleQueue[Any]) -> None:
+    """Put another rank's replies into the queue, and then None, or else its error."""
     try:
-        line.send("generate", share)
-        missing = len(share)
-        while missing:
-            missing -= len(replies := line.receive()[0])
-            arrived.put(replies)
+        with _ended_rank_explained():
+            for replies in other.stream("generate", share):
+                arrived.put(replies)
+        arrived.put(None)
     except (UserError, MachineError) as error:
         arrived.put(error)
 
 
-def _prepare_update(actor: Actor, fresh: bool) -> None:
-    assert actor.trainer
-    actor.engine.rest()
-    actor.trainer.checks_gap = fresh
-
-
-def _digest(actor: Actor) -> bytes:
-    return hashlib.sha256(actor.adapter_files()[checkpoints.WEIGHTS]).digest()
-
-
 @contextmanager
-def _other_end_explained() -> Iterator[None]:
+def _ended_rank_explained() -> Iterator[None]:
     try:
         yield
-    except (EOFError, ConnectionError):
+    except EOFError:
         raise MachineError("another of the run's processes has ended") from None

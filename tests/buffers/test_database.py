@@ -4,9 +4,11 @@ from contextlib import closing
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
+from upslope.buffers import stats
 from upslope.buffers.database import Database
-from upslope.buffers.records import Attempt, Key, Prompt, Rollout, Seconds
+from upslope.buffers.records import Attempt, Key, Rollout, Seconds
 from upslope.envs.errors import UserError
 from upslope.envs.outcome import Outcome, Status
 
@@ -35,28 +37,27 @@ def test_the_lowest_key_is_the_original_whatever_arrives_first(path):
         db.add([reply(1, 1, b"x")])
         db.mark_duplicates([reply(1, 1, b"x")])
         assert db.best("t") is None
-        found = [(attempt.status, attempt.twin) for attempt in db.step(1)]
+        found = [(attempt.status, attempt.duplicate_of) for attempt in db.step(1)]
         assert found == [(None, None), ("duplicate", 0), ("duplicate", Key(1, 0, 1).id), (None, None)]
 
 
 def test_an_attempt_keeps_its_prompt_reply_outcome_and_lineage(path):
     text = "'); DROP TABLE attempts; -- \0 \N{SNOWMAN}"
-    child, grandchild = reply(1, 1, b"a", parent=0, reply=text), reply(2, 0, b"b", parent=Key(1, 0, 1).id)
+    child, grandchild = (
+        reply(1, 1, b"a", parent=0, reply=text, prompt=text, prefill="x =", earlier=(("system", text),)),
+        reply(2, 0, b"b", parent=Key(1, 0, 1).id),
+    )
     with Database.open(path, write=True) as db:
-        db.add([child, grandchild], {Key(1).id: Prompt(text, "x =")}, {child.id: Rollout([1], [2], [-0.5])})
-        db.finish(child, Outcome(Status.OK, 0.1 + 0.2, metrics={"m": 1}, solution=[2**70]), fitness=-0.3)
-        child.advantage = 1.5
+        db.add([child, grandchild], {child.id: Rollout([1], [2], [-0.5])})
+        child = db.finish(child, Outcome(Status.OK, 0.1 + 0.2, metrics={"m": 1}, solution=[2**70]), fitness=-0.3)
+        child = replace(child, advantage=1.5)
         with db.durably():
             db.close_step(1, [child], Seconds(1, 2))
     with Database.open(path) as db:
-        assert (
-            db.sql.execute("SELECT user, prefill FROM prompts").fetchone(),
-            db.best("t").reply,
-            db.best("t").score,
-        ) == ((text, "x ="), text, 0.1 + 0.2)
-        assert (db.details(child.id).solution, db.rollouts(1)) == ([2**70], [(Rollout([1], [2], [-0.5]), 1.5)])
+        assert db.best("t") == child and (child.score, child.metrics) == (0.1 + 0.2, {"m": 1})
+        assert (db.details(child.id).solution, db.rollouts(1)) == ([2**70], {child.id: Rollout([1], [2], [-0.5])})
         assert db.lineage(grandchild.id) == [0, child.id, grandchild.id]
-        assert (db.last_step(), db.statuses()["ok"], db.spent()[1].total) == (1, 1, 3)
+        assert (db.last_step(), stats.statuses(db)["ok"], stats.spent(db)[1].total) == (1, 1, 3)
 
 
 @pytest.mark.parametrize("order", [(0, 1, 2), (2, 1, 0), (1, 2, 0)])

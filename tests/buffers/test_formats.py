@@ -44,9 +44,9 @@ def test_format_1_is_migrated_and_continued_with_its_own_settings(old):
         assert db.execute("PRAGMA user_version").fetchone() == (FORMAT,)
 
 
-@pytest.fixture(params=["0.1.0", "0.3.0"])
+@pytest.fixture(params=["0.1.0", "0.3.0", "0.5.0"])
 def stored(request, monkeypatch):
-    """The runs that stored_runs.py made with that release, on Python 3.11, numpy 2.3 and torch 2.13."""
+    """The runs that stored_runs.py made with that release. The first two are from Python 3.11 and torch 2.13."""
     with tarfile.open(ROOT / f"tests/data/runs-{request.param}.tar.xz") as archive:
         archive.extractall()
     for name, value in stored_runs.OFFLINE.items():
@@ -64,8 +64,8 @@ def test_a_killed_training_goes_on_from_its_optimiser_state_as_its_own_release_d
     assert summary["step"] == 4 and history(Path("train"))[: len(before)] == before
     start, redone, last = (adapter(f"train/checkpoints/step-00000{n}/adapter_model.safetensors") for n in (2, 3, 4))
     expected = adapter("step-3.safetensors")
-    # 0.3.0 counted masked openers in the loss's average, so its gradient was a little smaller.
-    tolerance = {"0.1.0": 1e-3, "0.3.0": 0.05}[stored]
+    # 0.3.0 counted masked forced prefixes in the loss's average, so its gradient was a little smaller.
+    tolerance = {"0.1.0": 1e-3, "0.3.0": 0.05, "0.5.0": 1e-3}[stored]
     assert np.linalg.norm(redone - expected) < tolerance * np.linalg.norm(expected - start) and (last != redone).any()
 
 

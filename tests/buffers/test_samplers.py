@@ -7,12 +7,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from upslope.buffers.samplers import Diverse, Entry, Islands, Puct, Rank, Sampler, Seeds
+from upslope.buffers.samplers import Entry
+from upslope.buffers.samplers.islands import Islands
+from upslope.buffers.samplers.puct import Puct
+from upslope.buffers.samplers.rank import Diverse, Rank
+from upslope.buffers.samplers.seeds import Seeds
 
 
 def filled(sampler, fitnesses):
     for id, fitness in enumerate(fitnesses):
-        sampler.add(Entry(id, fitness, seed=id == 0, behaviour=str(fitness)))
+        sampler.add(Entry(id, fitness, origin="reply" if id else "seed", behaviour=str(fitness)))
     return sampler
 
 
@@ -22,7 +26,7 @@ def shares(sampler, draws=20_000):
 
 
 def islands(capacity=10_000, archive=1000, count=10):
-    return Islands(capacity, archive, [[] for _ in range(count)])
+    return Islands(capacity, archive, count)
 
 
 def test_rank_chances_fall_exponentially():
@@ -44,21 +48,21 @@ def test_slight_variations_of_the_best_do_not_fill_the_ranks():
 
 def test_children_join_the_current_island_which_moves_on_every_hundred():
     sampler = filled(islands(), [0.0] + [-1.0] * 49)
-    assert [len(island) for island in sampler.islands] == [50] + [1] * 9
+    assert [len(island) for island in sampler.homes] == [50] + [1] * 9
     assert filled(islands(), range(100)).current == 0
     assert filled(islands(), range(101)).current == 1
 
 
 def test_the_best_tenth_migrates_to_both_neighbours_after_fifty_arrivals():
     sampler = filled(islands(), range(51))
-    ids = [[id for _, id in island] for island in sampler.islands]
+    ids = [[id for _, id in island] for island in sampler.homes]
     assert ids[1] == ids[9] == [0, 46, 47, 48, 49, 50] and ids[2] == [0]
 
 
 def test_parents_come_from_the_island_its_archive_and_everyone():
     sampler = islands(archive=2)
     sampler.everyone = [(0.0, 0), (1.0, 1), (2.0, 2), (3.0, 3)]
-    sampler.islands[0] = [(0.0, 0), (2.0, 2)]
+    sampler.homes[0] = [(0.0, 0), (2.0, 2)]
     assert shares(sampler) == pytest.approx({0: 0.1 + 0.05, 1: 0.05, 2: 0.1 + 0.6 + 0.05, 3: 0.05}, abs=0.01)
 
 
@@ -68,14 +72,14 @@ def test_the_population_is_bounded_and_keeps_the_best_and_the_newest(fitnesses, 
     assert len(sampler.everyone) == min(capacity, len(fitnesses))
     assert sampler.everyone[-1][0] == max(fitnesses)
     assert len(fitnesses) - 1 in [id for _, id in sampler.everyone]
-    assert all(set(island) <= set(sampler.everyone) and island == sorted(set(island)) for island in sampler.islands)
+    assert all(set(island) <= set(sampler.everyone) and island == sorted(set(island)) for island in sampler.homes)
     assert sampler.draw(Random(0)) in [id for _, id in sampler.everyone]
 
 
 @pytest.mark.parametrize("make", [Rank, Diverse, Seeds, lambda: Puct(50), lambda: islands(100, 10, 3)])
 def test_a_stored_sampler_comes_back_the_same(make):
     sampler = filled(make(), [Random(n).random() for n in range(500)])
-    assert msgspec.json.decode(msgspec.json.encode(sampler), type=Sampler) == sampler
+    assert msgspec.json.decode(msgspec.json.encode(sampler), type=type(sampler)) == sampler
 
 
 def test_diverse_keeps_the_shortest_program_of_each_behaviour_even_at_equal_scores():
@@ -91,7 +95,9 @@ def family():
     for id, fitness, parent in [(0, 0.0, None), (1, 2.0, 0), (2, 1.0, 0), (3, 3.0, 1)]:
         if parent is not None:
             sampler.visit(parent, fitness)
-        sampler.add(Entry(id, fitness, seed=parent is None, parent=parent, behaviour=str(fitness)))
+        sampler.add(
+            Entry(id, fitness, origin="seed" if parent is None else "reply", parent=parent, behaviour=str(fitness))
+        )
     return sampler
 
 

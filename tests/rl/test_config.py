@@ -6,15 +6,14 @@ from helpers import ROOT
 from upslope import api
 from upslope.envs.errors import UserError
 from upslope.envs.loading import built_in_ids
-from upslope.flags import FIELDS
-from upslope.rl import defaults
-from upslope.rl.config import as_config, gather, preset_names
+from upslope.rl import defaults, options
+from upslope.rl.config import as_config
 from upslope.rl.training.trainer import arguments
 
 
-@pytest.mark.parametrize("name", preset_names())
-def test_every_preset_loads_and_suits_the_trainer(name):
-    config = as_config(gather(name, None, {}))
+@pytest.mark.parametrize("name", ["thetaevolve-1.5b", "thetaevolve-8b", "ttt-discover"])
+def test_every_papers_preset_loads_and_suits_the_trainer(name):
+    config = as_config(options.gather({"preset": name}))
     shape = (32, 16, "islands", 1e-5) if name.startswith("thetaevolve") else (8, 64, "puct", 4e-5)
     assert (config.parents, config.samples, config.sampler, arguments(config, Path("out")).learning_rate) == shape
     assert config.shaping.keys() <= set(built_in_ids())
@@ -27,7 +26,9 @@ def test_the_gpu_default_is_a_valid_config():
 
 def test_flags_override_the_file_which_overrides_the_preset():
     Path("c.yaml").write_text("parents: 3\nsamples: 5\nLearning-Rate: 1e-4\ntask: one\nparam: {a: 1, b: 1}\n")
-    config = as_config(gather("thetaevolve-8b", "c.yaml", {"samples": "7", "param": {"b": "2"}}))
+    config = as_config(
+        options.gather({"preset": "thetaevolve-8b", "config": "c.yaml", "samples": "7", "param": {"b": "2"}})
+    )
     assert (config.islands, config.parents, config.samples, config.learning_rate) == (10, 3, 7, 1e-4)
     assert (config.task, config.param) == (["one"], {"a": 1, "b": "2"})
 
@@ -47,7 +48,7 @@ def test_flags_override_the_file_which_overrides_the_preset():
 def test_a_wrong_file_is_named_with_its_fault(text, message):
     Path("c.yaml").write_text(text)
     with pytest.raises(UserError, match=message):
-        gather(None, "c.yaml", {})
+        options.gather({"config": "c.yaml"})
 
 
 def test_defaults_suit_the_model(tiny, server):
@@ -64,8 +65,8 @@ def test_defaults_suit_the_model(tiny, server):
 
 
 def test_the_manual_lists_every_setting():
-    page = (ROOT / "docs" / "configuration.md").read_text()
-    assert [name for name in FIELDS if f"`{name}`" not in page] == []
+    page = "".join((ROOT / "docs" / name).read_text() for name in ("configuration.md", "small-models.md"))
+    assert [name for name in options.fields() if f"`{name}`" not in page] == []
 
 
 def test_as_many_rounds_of_tuning_as_fit_into_a_step_are_accepted():

@@ -2,20 +2,23 @@ import ast
 from random import Random
 
 import pytest
+from helpers import child_of, plugin
 from hypothesis import given
 from hypothesis import strategies as st
 
+from upslope.buffers.records import Attempt
 from upslope.envs import blocks
 from upslope.envs.loading import built_in_ids, load_tasks
-from upslope.rl.edits import FORMATS
-from upslope.rl.edits.plan import NoEdit
 from upslope.rl.small import line
+from upslope.rl.types import NoEdit
 
 PARENT = "a = 1\n# EVOLVE-BLOCK-START\na = 1\nb = 2  \n# EVOLVE-BLOCK-END\nc = 3\n"
 
 
 def child(edit, reply, parent=PARENT, truncated=False):
-    return FORMATS[edit](parent, Random(0)).child(reply, truncated)
+    return child_of(
+        plugin("edit", edit)(None, Attempt(0, "t", "seed", source=parent), Random(0)), parent, reply, truncated
+    )
 
 
 def change(old, new):
@@ -86,7 +89,7 @@ def test_a_rewrite_needs_code_for_every_block():
 
 
 def line_children(parent, reply):
-    return {line.plan(parent, Random(seed)).child(reply, False) for seed in range(900)}
+    return {child_of(line.edit_of(parent, Random(seed)), parent, reply) for seed in range(900)}
 
 
 def test_a_line_edit_replaces_or_extends_one_expression():
@@ -113,11 +116,13 @@ def test_a_long_statement_is_continued_in_a_new_one():
     assert f"{parent}x = x + 0.1 * b\n" in children and all(len(each.split("\n")[0]) < len(parent) for each in children)
 
 
-def test_an_opener_uses_the_variables_in_sight_and_its_bracket_is_closed():
-    plans = [line.plan("def f(a, b):\n    return a\n", Random(seed)) for seed in range(20)]
-    plan = next(plan for plan in plans if plan.openers)
-    assert {" (a <", " abs(b -"} <= set(plan.openers) and not any("np." in opener for opener in plan.openers)
-    assert plan.child(" (a < 3\n", False).endswith("* (a < 3)\n")
+def test_a_forced_prefix_uses_the_variables_in_sight_and_its_bracket_is_closed():
+    plans = [line.edit_of("def f(a, b):\n    return a\n", Random(seed)) for seed in range(20)]
+    plan = next(plan for plan in plans if plan.forced_prefixes)
+    assert {" (a <", " abs(b -"} <= set(plan.forced_prefixes) and not any(
+        "np." in prefix for prefix in plan.forced_prefixes
+    )
+    assert plan.apply(" (a < 3\n").endswith("* (a < 3)\n")
 
 
 def test_a_line_edit_can_cut_a_formula_short():
@@ -135,15 +140,15 @@ def test_a_condition_keeps_one_colon(reply):
 
 
 def test_the_model_continues_the_parent_up_to_the_cut():
-    leads = {line.plan(PARENT, Random(seed)).lead for seed in range(99)}
-    assert {"a = 1\na =", "a = 1\na = 1\nb = 2 *"} <= leads and not any("c" in lead for lead in leads)
+    prefills = {line.edit_of(PARENT, Random(seed)).prefill for seed in range(99)}
+    assert {"a = 1\na =", "a = 1\na = 1\nb = 2 *"} <= prefills and not any("c" in prefill for prefill in prefills)
 
 
 @given(st.sampled_from(load_tasks(built_in_ids())), st.randoms())
 def test_line_edits_of_every_seed_stay_well_formed(task, random):
     source = task.seed
     for n in range(5):
-        source = line.plan(source, random).child(f" (0.{n})\n", False)
+        source = child_of(line.edit_of(source, random), source, f" (0.{n})\n")
         ast.parse(source)
     assert source != task.seed and blocks.split(source)[::2] == blocks.split(task.seed)[::2]
 

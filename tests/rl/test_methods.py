@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 from upslope import api
 from upslope.envs.loading import built_in_ids, load_tasks
-from upslope.rl import warm
-from upslope.rl.small import constants, pruning
+from upslope.envs.program import Program, literal
+from upslope.rl.small import constants, move, pruning
 
 FORMULA = "def guess():\n    a = 2.0\n    x = 0.5 * a\n    return x\n"
 TOWARDS = "def evaluate(program):\n    x = program.guess()\n    return {'score': -abs(x - 1.37), 'solution': x}"
@@ -128,17 +128,17 @@ def test_a_child_starts_from_its_parents_solution_and_needs_nothing_else(tmp_pat
 @pytest.mark.parametrize("task", [task for task in load_tasks(built_in_ids()) if task.spec.resume], ids=lambda t: t.id)
 def test_resuming_hands_a_solution_back_no_better(task):
     with api.judge(task.id) as judge:
-        seed, resuming = judge.score(task.seed), warm.resuming(task)
-        start = warm.line_for(seed.solution)
-        assert judge.score(warm.attach(start, resuming)).score == pytest.approx(seed.score, rel=1e-9)
+        seed, resuming = judge.score(task.seed), move.resuming(task)
+        start = literal(seed.solution)
+        assert judge.score(Program(resuming, start).source).score == pytest.approx(seed.score, rel=1e-9)
 
 
 def test_the_solution_goes_after_future_imports_and_only_where_it_is_used():
-    start, body = warm.line_for([1]), "from __future__ import annotations\nx = START\n"
-    exec(warm.attach(start, body), space := {})
-    assert space["x"] == [1] and warm.detach(warm.attach(start, body)) == (start, body)
-    assert warm.attach(start, "# EVOLVE-BLOCK-START\nx = 1\n# EVOLVE-BLOCK-END\n").startswith("#")
-    assert warm.line_for([0.123456789] * 100_000) == ""
+    start, body = literal([1]), "from __future__ import annotations\nx = START\n"
+    exec(Program(body, start).source, space := {})
+    assert space["x"] == [1] and Program.parse(Program(body, start).source) == (body, start)
+    assert Program("# EVOLVE-BLOCK-START\nx = 1\n# EVOLVE-BLOCK-END\n", start).source.startswith("#")
+    assert literal([0.123456789] * 100_000) == ""
 
 
 def test_a_failed_edit_is_asked_for_once_more_with_its_error(guess):

@@ -1,16 +1,20 @@
 import math
 from itertools import pairwise
-from typing import get_args
+from types import SimpleNamespace
 
 import pytest
+from helpers import plugin
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from upslope.buffers.population import Standings
 from upslope.buffers.records import Attempt, Key
 from upslope.envs.outcome import Status
-from upslope.rl import rewards
-from upslope.rl.config import Config, gather, preset_names
-from upslope.rl.rewards import Shaping, advantages, by_rank, by_score, is_lazy
+from upslope.rl import options, presets, registry
+from upslope.rl.config import Shaping
+from upslope.rl.rewards.advantages import entropic, standard
+from upslope.rl.rewards.rewarder import is_lazy
+from upslope.rl.small.tuner import names_a_variable
 
 
 def valid(*scores):
@@ -21,6 +25,22 @@ def failed(*statuses):
     return [Attempt(0, "t", "reply", status=Status(status)) for status in statuses]
 
 
+def rewards_of(name, group, parent, seen):
+    return plugin("reward", name)(valid(parent)[0], group, standings=Standings(0.0, seen))
+
+
+def by_rank(group, parent, known):
+    return rewards_of("rank", group, parent, known)
+
+
+def by_score(group, maximise, shaping):
+    task = SimpleNamespace(id="t", direction="max" if maximise else "min")
+    return plugin("reward", "score", shaping={"t": shaping})(None, group, task=task)
+
+
+ADVANTAGES = {name: plugin("advantage", name) for name in registry.built_in("advantage")}
+
+
 def test_the_penalty_ladder():
     group = failed("no_edit", "duplicate", "error", "timeout", "memory", "invalid")
     assert by_rank(group, 0, [0]) == by_score(group, True, None) == [-0.4, -0.3, -0.2, -0.2, -0.2, -0.1]
@@ -29,7 +49,7 @@ def test_the_penalty_ladder():
 @pytest.mark.parametrize("size", [1, 100_000])
 def test_a_gain_of_1e_7_still_shows_beside_a_failure_in_a_database_of_any_size(size):
     known = [2.6359830 - n * 1e-6 for n in range(size)][::-1]
-    worse, better, _ = advantages(by_rank(valid(2.6359831, 2.6359832) + failed("error"), known[-1], known))
+    worse, better, _ = standard(by_rank(valid(2.6359831, 2.6359832) + failed("error"), known[-1], known))
     assert better - worse > 0.2
 
 
@@ -61,12 +81,16 @@ def test_thetaevolves_reward_by_hand():
 
 def test_scores_far_below_zero_beat_a_failure_and_teach_their_order():
     worse, better, failure = by_score(valid(-480, -470) + failed("invalid"), True, None)
-    assert failure < worse < better and advantages([worse, better]) == pytest.approx([-(0.5**0.5), 0.5**0.5])
+    assert failure < worse < better and standard([worse, better]) == pytest.approx([-(0.5**0.5), 0.5**0.5])
 
 
 SHAPINGS = [
     None,
-    *(Shaping(**each) for name in preset_names() for each in gather(name, None, {}).get("shaping", {}).values()),
+    *(
+        Shaping(**each)
+        for name in presets.paths()
+        for each in options.gather({"preset": name}).get("shaping", {}).values()
+    ),
 ]
 FAILURES = failed(*(status for status in Status if status != Status.OK))
 ANY_SCORE = st.floats(allow_nan=False, allow_infinity=False) | st.floats(-3, 3) | st.integers(-3, 3).map(float)
@@ -82,13 +106,13 @@ def test_every_reward_and_advantage_keeps_the_order_at_any_sign_and_scale(scores
     parent, span = sign * data.draw(st.sampled_from(scores) | ANY_SCORE), abs(data.draw(ANY_SCORE))
     by_name = {
         "rank": by_rank(group, parent, sorted({parent, *data.draw(st.lists(ANY_SCORE))})),
-        "gain": rewards.by_gain(group, parent, span),
-        "progress": rewards.by_progress(group, parent, span),
+        "gain": rewards_of("gain", group, parent, [span]),
+        "progress": rewards_of("progress", group, parent, [span]),
         "score": by_score(group, sign == 1, shaping),
     }
-    assert set(by_name) == set(get_args(get_args(Config.__annotations__["reward"])[0]))
+    assert set(by_name) == set(registry.built_in("reward"))
     for name, earned in by_name.items():
-        for values in (earned, *(advantage(earned) for advantage in rewards.ADVANTAGES.values())):
+        for values in (earned, *(advantage(earned) for advantage in ADVANTAGES.values())):
             ladder = [max(values[len(scores) :]), *values[: len(scores)]]
             assert all(map(math.isfinite, values)) and all(
                 low <= high + 1e-12 * (values is not earned) for low, high in pairwise(ladder)
@@ -96,25 +120,25 @@ def test_every_reward_and_advantage_keeps_the_order_at_any_sign_and_scale(scores
     assert all(low < high for low, high in pairwise([-0.1, *by_name["score"][: len(scores)]]))
 
 
-@pytest.mark.parametrize(("twin", "levels"), [(Key(1), [1, 2, 3]), (Key(2), [2, 3]), (Key(5), [3])])
-def test_lazy_levels(twin, levels):
-    repeat = Attempt(Key(5, 1, 1).id, "t", "reply", parent=Key(1).id, twin=twin.id)
+@pytest.mark.parametrize(("original", "levels"), [(Key(1), [1, 2, 3]), (Key(2), [2, 3]), (Key(5), [3])])
+def test_lazy_levels(original, levels):
+    repeat = Attempt(Key(5, 1, 1).id, "t", "reply", parent=Key(1).id, duplicate_of=original.id)
     assert [level for level in (1, 2, 3) if is_lazy(repeat, level)] == levels
 
 
 def test_advantages_by_hand():
-    assert advantages([1, 2, 3]) == pytest.approx([-1, 0, 1], abs=1e-5)
-    assert advantages([-0.2] * 3) == [0, 0, 0] and advantages([1.0]) == [0]
+    assert standard([1, 2, 3]) == pytest.approx([-1, 0, 1], abs=1e-5)
+    assert standard([-0.2] * 3) == [0, 0, 0] and standard([1.0]) == [0]
 
 
 def test_the_gain_reward_counts_decades_and_pays_nothing_for_a_miss():
     group = [Attempt(0, "t", "reply", status=Status.OK, fitness=f) for f in (3, 1.02, 1 + 1e-9, 0.999, -50, 1)]
-    assert rewards.by_gain(group, parent=1.0, span=2.0) == pytest.approx([1, 0.05 + 0.95 / 3, 0.05, 0, 0, 0])
+    assert rewards_of("gain", group, 1.0, [2.0]) == pytest.approx([1, 0.05 + 0.95 / 3, 0.05, 0, 0, 0])
 
 
 @given(st.lists(st.integers(-50, 50), min_size=4, max_size=16, unique=True))
 def test_the_entropic_advantage_tilts_a_group_by_ln_2(scores):
-    ratios = [advantage + 1 for advantage in rewards.entropic(scores)]  # Each weight over the mean of the others.
+    ratios = [advantage + 1 for advantage in entropic(scores)]  # Each weight over the mean of the others.
     shares = [ratio / (ratio + len(scores) - 1) for ratio in ratios]
     assert sum(share * math.log(len(scores) * share) for share in shares if share) == pytest.approx(
         math.log(2), abs=1e-6
@@ -122,11 +146,11 @@ def test_the_entropic_advantage_tilts_a_group_by_ln_2(scores):
     assert shares.index(max(shares)) == scores.index(max(scores))
 
 
-@pytest.mark.parametrize("name", rewards.ADVANTAGES)
+@pytest.mark.parametrize("name", ADVANTAGES)
 def test_equal_rewards_teach_nothing(name):
-    assert rewards.ADVANTAGES[name]([0.1] * 3) == [0] * 3
+    assert ADVANTAGES[name]([0.1] * 3) == [0] * 3
 
 
 def test_a_line_that_is_only_a_number_is_told_from_a_formula():
-    assert all(map(rewards.names_a_variable, [" x", " np.sin(3 * i)\n", " (left < 0.2", " 2 * hits  # 3"]))
-    assert not any(map(rewards.names_a_variable, [" 1e-3\n    y = x", " np.pi / 2", " abs(3)  # of x"]))
+    assert all(map(names_a_variable, [" x", " np.sin(3 * i)\n", " (left < 0.2", " 2 * hits  # 3"]))
+    assert not any(map(names_a_variable, [" 1e-3\n    y = x", " np.pi / 2", " abs(3)  # of x"]))

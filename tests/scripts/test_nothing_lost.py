@@ -12,7 +12,7 @@ from helpers import BIN, as_json, history, make_task, started, wait_for, write_f
 
 from upslope import api
 from upslope.envs import files
-from upslope.rl import dry_run
+from upslope.rl import dry_run, options
 from upslope.rl.training import checkpoints
 
 
@@ -182,7 +182,7 @@ def test_a_dry_run_refuses_what_the_run_would(guess, server):
         ({"reward": "score", "shaping": {"guess": {"low": 0, "high": 1, "scale": -1}}}, "above 0"),
     ):
         with pytest.raises(api.UserError, match=cause):
-            dry_run.plan(common | settings, learns=False)
+            dry_run.plan(options.command(common | settings))
         with pytest.raises(api.UserError, match=cause):
             api.search(**common | settings)
 

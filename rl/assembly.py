@@ -1,0 +1,115 @@
+"""Builds the parts of a search from a run's settings. Each part is built once, and is given only what it uses."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, closing
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from upslope.buffers import state
+from upslope.buffers.population import Population
+from upslope.buffers.records import Attempt
+from upslope.buffers.samplers import Sampler
+from upslope.buffers.samplers.custom import FunctionSampler
+from upslope.rl import options, registry
+from upslope.rl.config import Config
+from upslope.rl.generators import open_generator
+from upslope.rl.prompts.prompter import EditPrompter, QuestionWriter
+from upslope.rl.prompts.repair import Repairs
+from upslope.rl.refining import Refining
+from upslope.rl.registry import Bound, Plugin
+from upslope.rl.rewards.rewarder import Rewarder
+from upslope.rl.runs.confirming import confirm
+from upslope.rl.runs.recorder import Recorder
+from upslope.rl.runs.run import Run
+from upslope.rl.runs.scoring import Scorer
+from upslope.rl.step import Search
+from upslope.rl.types import Generator, Problem, Prompter
+
+
+class Assembly:
+    """First the parts that need no model. `search` adds the rest, so a run that has nothing to do loads none."""
+
+    def __init__(self, run: Run, problems: Sequence[Problem], plugins: Mapping[str, Plugin], stack: ExitStack) -> None:
+        self.config, self.tasks, self.db, self.plugins = run.config, run.tasks, run.db, plugins
+        config, verifiers = run.config, {problem.task.id: problem.verifier for problem in problems}
+        self.scorer = stack.enter_context(
+            closing(Scorer(run.db, verifiers, config.seed, run.learns, config.warm_start))
+        )
+        self.offered = options.offered(config) | {"tasks": run.tasks, "problems": problems}
+        self.offered |= {"solution": self.scorer.solution, "open_generator": partial(_second_model, run.folder, stack)}
+        self.built: dict[str, Bound] = {}
+
+        can_edit = getattr(self._build("edit").instance, "can_edit", lambda program: True)
+        self.population = Population(run.db, list(verifiers), self._new_sampler, can_edit, config.restart_after)
+        self.offered["programs"] = self.population
+        self.recorder = Recorder(self.scorer, self.population, partial(confirm, run, verifiers), self._states)
+
+    def search(self, generator: Generator) -> Search:
+        config, population = self.config, self.population
+        self.offered["policy"] = generator
+        return Search(
+            config.parents,
+            config.samples,
+            config.seed,
+            population,
+            self._prompter(generator),
+            generator,
+            self.scorer,
+            Refining(self._build("refiner"), self.scorer, config.parents, config.seed),
+            Rewarder(self._build("reward"), self._build("advantage"), config.lazy, self.tasks, population),
+            self.recorder,
+        )
+
+    def _prompter(self, generator: Generator) -> Prompter:
+        config, prompt = self.config, self._build("prompt")
+        if prompt.plugin.is_full_form:
+            return prompt.instance
+        writer = QuestionWriter(prompt, self._build("edit"), generator.size, config.context - config.reply_tokens)
+        repairs = Repairs(self.db, config.parents, config.ahead, config.seed) if config.repair else None
+        warm_start = self.scorer.solution if config.warm_start else None
+        return EditPrompter(writer, self.tasks, self.population, config.seed, repairs, warm_start)
+
+    def _new_sampler(self, task: str) -> Sampler:
+        plugin = self.plugins["sampler"]
+        if plugin.is_full_form:
+            sampler = plugin.build(self.offered).instance
+            return copy.deepcopy(sampler) if sampler is plugin.target else sampler  # Each task needs its own.
+        function = self._build("sampler")
+
+        def choose(population: Sequence[Attempt], random: Any) -> Attempt:
+            chosen = function(population, random)
+            if not isinstance(chosen, Attempt) or chosen.task != task or chosen.fitness is None:
+                raise function.wrong_result(chosen, "one of the population's programs")
+            return chosen
+
+        return FunctionSampler(choose, self.db.attempt, self.config.population)
+
+    def _build(self, kind: str) -> Bound:
+        if kind not in self.built:
+            bound = self.built[kind] = self.plugins[kind].build(self.offered)
+            if stored := self.db.fact("states", dict[str, msgspec.Raw], missing="{}").get(kind):
+                bound.instance = state.restore(bound.instance, stored)
+        return self.built[kind]
+
+    def _states(self) -> dict[str, Any]:
+        """The state of the user's plug-ins. What they were given, such as settings, is given to them afresh."""
+        return {
+            kind: state.dump(bound.instance, leave_out=bound.plugin.options & self.offered.keys())
+            for kind, bound in self.built.items()
+            if registry.is_custom(bound.plugin.name)
+        }
+
+
+def _second_model(folder: Path, stack: ExitStack, config: Config) -> Generator:
+    """A generator with settings of its own, and without the run's adapter, for a prompt that asks another model."""
+    if not registry.load("generator", config.generator).has_actor:
+        return open_generator(config, stack)
+    from upslope.rl.training.worker_group import Worker
+
+    worker = Worker(open_generator, stack)
+    worker.load(config, folder / "second-model", learns=False)
+    return worker.generator

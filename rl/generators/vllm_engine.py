@@ -1,0 +1,106 @@
+"""Sampling from a vLLM server, be it the user's or our own. It is given the adapter, and never merged weights."""
+
+import hashlib
+import secrets
+import shutil
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Any
+
+import httpx2
+import msgspec
+
+from upslope.envs import files
+from upslope.envs.errors import UserError
+from upslope.envs.threads import in_batches
+from upslope.rl.generators.client import Client, Listing, Served
+from upslope.rl.generators.policy import Job, Sample
+
+REQUESTS = 512  # At a time. vLLM queues whatever it has no room for.
+Adapter = Callable[[], Mapping[str, bytes]]  # The files of the adapter as it is now.
+
+
+class Logprobs(msgspec.Struct):
+    token_logprobs: list[float]
+
+
+class Choice(msgspec.Struct):
+    token_ids: list[int]
+    logprobs: Logprobs
+    finish_reason: str
+
+    def __post_init__(self) -> None:
+        if self.finish_reason not in ("stop", "length") or not self.token_ids:  # Asked again, and never charged.
+            raise ValueError(f"the request ended with '{self.finish_reason}'")
+
+
+class Completion(msgspec.Struct):
+    choices: Annotated[list[Choice], msgspec.Meta(min_length=1)]
+
+
+class VllmEngine:
+    streams = True
+
+    def __init__(
+        self, client: Client, temperature: float, ends: set[int], adapter: Adapter | None, folder: Path
+    ) -> None:
+        """`folder` is where adapters are put for the server to read."""
+        self.client, self.temperature, self.ends = client, temperature, ends
+        self.adapter, self.folder = adapter, folder.resolve()
+        self.prefix = f"upslope-{hashlib.sha256(bytes(self.folder)).hexdigest()[:8]}-"
+        self.name: str | None = None  # What to ask for, or None if the server does not have the present model.
+
+    def waves(self, jobs: Mapping[int, Job]) -> Iterator[Mapping[int, Job]]:
+        return iter([jobs] if jobs else [])
+
+    def sample(self, wave: Mapping[int, Job]) -> Iterator[tuple[int, Sample]]:
+        self.name = self.name or self.sync()
+        return (item for batch in in_batches(self._complete, wave, REQUESTS) for item in batch.items())
+
+    def rest(self) -> None:
+        self.name = None
+
+    def sync(self) -> str:
+        """Load the adapter under a name never used before: under an old one, vLLM serves old weights or old keys."""
+        served = self.client.ask("models", None, Listing).data
+        for model in served:
+            if model.id.startswith(self.prefix):  # The last step's, or one left by a run that was killed.
+                self.client.ask("unload_lora_adapter", {"lora_name": model.id})
+        shutil.rmtree(self.folder, ignore_errors=True)
+        if not self.adapter:
+            return base_model(served).id
+        name = self.prefix + secrets.token_hex(6)
+        for file, content in self.adapter().items():
+            files.write(self.folder / name / file, content)
+        self.client.ask("load_lora_adapter", {"lora_name": name, "lora_path": str(self.folder / name)})
+        return name
+
+    def close(self) -> None:
+        for adapter in self.folder.glob(f"{self.prefix}*"):
+            with suppress(httpx2.HTTPError):
+                self.client.http.post(
+                    f"{self.client.url}/unload_lora_adapter", json={"lora_name": adapter.name}, timeout=5
+                )
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def _complete(self, job: Job) -> Sample:
+        body: dict[str, Any] = {"model": self.name, "prompt": job.prompt, "max_tokens": job.limit, "seed": job.seed}
+        body |= {"stop": list(job.stop), "stop_token_ids": sorted(self.ends), "logprobs": 0, "return_token_ids": True}
+        # A server takes its defaults from the model's makers, and any filter would bias the importance correction.
+        body |= {
+            "temperature": job.temperature or self.temperature,
+            "top_p": 1,
+            "top_k": 0,
+            "min_p": 0,
+            "repetition_penalty": 1,
+        }
+        choice: Choice = self.client.ask("completions", body, Completion).choices[0]
+        return Sample(choice.token_ids, choice.logprobs.token_logprobs, ended=choice.finish_reason == "stop")
+
+
+def base_model(served: list[Served]) -> Served:
+    for model in served:
+        if not model.parent:
+            return model
+    raise UserError("The vLLM server lists no base model.")

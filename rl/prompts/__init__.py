@@ -1,0 +1,1 @@
+"""Prompts: what the model is told about the task and the parent."""

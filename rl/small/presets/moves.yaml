@@ -1,0 +1,12 @@
+# Moves with a larger model, which keeps the ordinary learning rate.
+edit: move
+details: false
+tune: true
+tune_rounds: 0
+polish_trials: 96
+sampler: walk
+reward: progress
+advantage: centred
+parents: 2
+samples: 12
+adam_beta2: 0.9  # Gains shrink as the search goes on, and a longer memory would shrink the updates with them.

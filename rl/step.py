@@ -1,0 +1,54 @@
+"""The method: draw parents, prompt, generate, apply, score, reward, store. Every command runs this one step."""
+
+from dataclasses import dataclass
+
+from upslope.buffers.population import Population
+from upslope.buffers.records import Seconds
+from upslope.rl import asking
+from upslope.rl.refining import Refining
+from upslope.rl.rewards.rewarder import Rewarder
+from upslope.rl.runs.recorder import Recorder
+from upslope.rl.runs.scoring import Scorer
+from upslope.rl.types import Batch, Generator, Prompter
+
+
+@dataclass(frozen=True)
+class Search:
+    """The parts of the method. assembly.py builds them from a run's settings and plug-ins."""
+
+    parents: int  # How many a step draws.
+    samples: int  # How many children each of them gets.
+    seed: int
+    population: Population
+    prompter: Prompter
+    generator: Generator
+    scorer: Scorer
+    refine: Refining
+    reward: Rewarder
+    recorder: Recorder
+
+
+def step(search: Search, number: int, ahead: bool = False) -> Batch:
+    """Run one step, or what an interruption left of it. With `ahead`, generate the next while this one is scored."""
+    seconds, last = Seconds(), number + ahead
+    with seconds.timing("generate"):
+        for each in range(search.recorder.next_to_propose, last + 1):
+            propose(search, each)
+    with seconds.timing("score"):
+        groups = search.scorer.groups(number)
+    with seconds.timing("tune"):
+        refinement = search.refine(number, groups)
+    with seconds.timing("other"):
+        groups = [search.reward(group, refinement.credit) for group in groups]
+    batch = Batch(number, groups, search.scorer.rollouts(number))
+    search.recorder.store(batch, refinement, seconds, proposed=last)
+    return batch
+
+
+def propose(search: Search, number: int) -> None:
+    """Have the model write a step's children. Each is stored, and starts being scored, as soon as it exists."""
+    parents = search.population.draw_parents(number, search.parents, search.seed)
+    questions = search.prompter.questions(parents)
+    done = search.scorer.resume(number)
+    for children, rollouts in asking.children(search.generator, questions, search.samples, search.seed, done):
+        search.scorer.submit(children, rollouts)
