@@ -1,4 +1,4 @@
-"""The EVOLVE-BLOCK markers, which say what part of a program may change."""
+"""The EVOLVE-BLOCK markers, which say what part of a program may change, and helpers for reading source code."""
 
 import ast
 import re
@@ -10,12 +10,15 @@ MARKER = re.compile(r"^(?:\W*|.*#\s*)EVOLVE-BLOCK-(START|END)\b")
 
 
 def lines_of(text: str) -> list[str]:
-    """Lines with their ends. Unlike `str.splitlines`, only a newline ends one, as in Python source."""
+    """Split text into lines, keeping their ends. Unlike in `str.splitlines`, only a newline ends a line."""
     return re.findall(r"[^\n]*\n|[^\n]+", text)
 
 
 def split(source: str) -> list[str]:
-    """Fixed and editable parts in turn, fixed ones first and last. A file without markers is one block."""
+    """Split a program into parts that are alternately fixed and editable, starting and ending with a fixed one.
+
+    The markers belong to the fixed parts. A program without markers is editable as a whole.
+    """
     parts = [""]
     for number, line in enumerate(lines_of(source), 1):
         inside = len(parts) % 2 == 0
@@ -38,12 +41,13 @@ def without_markers(text: str) -> str:
 
 
 def parse(source: str) -> ast.Module:
-    """Without warnings: a model's program is no concern of the user's terminal."""
+    """Parse a program without printing warnings about it, which would clutter the user's terminal."""
     with warnings.catch_warnings(action="ignore"):
         return ast.parse(source)
 
 
 def syntax_fault(source: str) -> str | None:
+    """Why a program does not compile, or None if it does."""
     try:
         with warnings.catch_warnings(action="ignore"):
             compile(source, "program.py", "exec", dont_inherit=True)
@@ -53,7 +57,7 @@ def syntax_fault(source: str) -> str | None:
 
 
 def editable_spans(source: str) -> list[range]:
-    """The character offsets of each block."""
+    """The character offsets of each editable block."""
     spans, start = [], 0
     for index, part in enumerate(split(source)):
         if index % 2:

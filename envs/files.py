@@ -1,4 +1,4 @@
-"""Reading what users write, and writing what must survive a crash."""
+"""Reads users' files with clear error messages, and writes our own so that they survive a crash."""
 
 import fcntl
 import hashlib
@@ -44,7 +44,7 @@ def yaml_table(text: str) -> dict[str, Any]:
 
 
 def convert[T](data: Any, schema: type[T], where: str) -> T:
-    """Check `data` against a typed schema. Text is accepted for numbers, as flags and YAML's `1e-4` need."""
+    """Check `data` against a typed schema. Numbers may be text, as they are in flags and in YAML's `1e-4`."""
     try:
         return msgspec.convert(data, schema, strict=False)
     except msgspec.ValidationError as error:
@@ -63,7 +63,7 @@ def convert[T](data: Any, schema: type[T], where: str) -> T:
 
 
 def write(path: Path, content: str | bytes) -> None:
-    """Replace a file in one step: a reader, or a crash, finds the old content or the new."""
+    """Replace a file atomically. A reader sees the old content or the new, even after a crash."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.partial")
     try:
@@ -79,12 +79,13 @@ def write(path: Path, content: str | bytes) -> None:
 
 
 def unused(path: Path) -> Path:
-    """A name beside `path` that nothing has yet."""
-    return next(free for n in count(1) if not os.path.lexists(free := path.with_name(f"{path.name}-{n}")))
+    """The first of `PATH-1`, `PATH-2` and so on that does not exist."""
+    numbered = (path.with_name(f"{path.name}-{n}") for n in count(1))
+    return next(each for each in numbered if not os.path.lexists(each))
 
 
 def set_aside(path: Path) -> None:
-    """Make room for a file of ours without deleting what is there."""
+    """Rename whatever is at `path`, to make room for a file of ours without deleting anything."""
     if os.path.lexists(path):
         path.rename(unused(path.with_name(f"{path.name}.kept")))
 
@@ -116,7 +117,7 @@ def cache_folder() -> Path:
 
 @contextmanager
 def one_at_a_time(path: Path) -> Iterator[None]:
-    """Wait until no other process is making this file or folder."""
+    """Hold a lock for `path`, so that only one process at a time makes that file or folder."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.with_name(f".{path.name}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -125,7 +126,7 @@ def one_at_a_time(path: Path) -> Iterator[None]:
 
 @contextmanager
 def made_once(folder: Path) -> Iterator[Path | None]:
-    """An empty folder to fill, which then becomes `folder`; or None, if this or another process has made it."""
+    """Yield an empty folder to fill, which is then renamed to `folder`. Yield None if `folder` exists already."""
     with one_at_a_time(folder):
         if folder.exists():
             yield None
@@ -137,8 +138,9 @@ def made_once(folder: Path) -> Iterator[Path | None]:
 
 @contextmanager
 def beside(folder: Path, name: str = "") -> Iterator[Path]:
-    """An empty, hidden folder in which to prepare `folder`. Whatever is left of it is removed."""
-    shutil.rmtree(partial := folder.with_name(name or f".{folder.name}.partial"), ignore_errors=True)
+    """Yield an empty, hidden folder in which to prepare `folder`. Whatever is left of it is removed afterwards."""
+    partial = folder.with_name(name or f".{folder.name}.partial")
+    shutil.rmtree(partial, ignore_errors=True)
     try:
         partial.mkdir(parents=True)
         yield partial

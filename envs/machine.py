@@ -4,14 +4,14 @@ import os
 
 
 def usable_cores() -> int:
-    """The cores that this process may use, after CPU affinity, container quotas, and its fellow ranks' shares."""
+    """This process's share of the cores, allowing for CPU affinity, container quotas and other ranks on the machine."""
     import loky
 
     return max(1, int(loky.cpu_count()) // int(os.environ.get("LOCAL_WORLD_SIZE", "1")))
 
 
 def own_gpu() -> dict[str, str]:
-    """The variable that shows a child process this rank's GPU alone. Outside a launcher's ranks, nothing changes."""
+    """The environment that lets a child process see only this rank's GPU. It is empty in a run without ranks."""
     if "LOCAL_RANK" not in os.environ:
         return {}
     rank, visible = int(os.environ["LOCAL_RANK"]), os.environ.get("CUDA_VISIBLE_DEVICES")

@@ -1,28 +1,28 @@
-"""What came of judging a program."""
+"""The result of scoring a program."""
 
 from enum import StrEnum
 from typing import Any, Literal
 
 import msgspec
 
-# Which of a task's instances to use. `search` is `train`, with any instance that is too long cut down.
+# Which of a task's instances to use. `search` is `train`, but with smaller samples of any instances that are too large.
 Split = Literal["search", "train", "held-out", "all"]
 
 
 class Status(StrEnum):
     OK = "ok"
     NO_EDIT = "no_edit"  # The reply held no edit that could be applied.
-    MALFORMED = "malformed"  # In ideation: even after retries, the reply was not the JSON or code that was asked for.
+    MALFORMED = "malformed"  # In ideation, the reply was not the JSON or code that was asked for, even after retries.
     DUPLICATE = "duplicate"  # The program is already in the database, so it was not run.
     ERROR = "error"
     TIMEOUT = "timeout"
     MEMORY = "memory"
-    INVALID = "invalid"  # It ran, and its answer was refused.
+    INVALID = "invalid"  # The program ran, but the verifier refused its answer.
 
 
 class Outcome(msgspec.Struct, frozen=True):
     status: Status
-    score: float | None = None  # Only when `ok`; in the task's own units and direction.
+    score: float | None = None  # It is in the task's own units and direction, and None unless the status is `ok`.
     feedback: str = ""
     metrics: dict[str, Any] = {}
     solution: Any = None

@@ -1,4 +1,4 @@
-"""A picture of an outcome, drawn in the verifier's process: by the task's own picture.py, or else from its shape."""
+"""Draws a picture of an outcome for the report. This runs in the verifier's process."""
 
 import io
 from collections.abc import Callable
@@ -21,12 +21,12 @@ STYLE: Any = {
     ),
     "legend.frameon": False,
     "figure.constrained_layout.use": True,
-    "text.parse_math": False,  # Labels come from users' files.
+    "text.parse_math": False,  # Labels come from users' files, where a dollar sign is not meant as TeX.
 }
 
 
 def png(draw: Callable[[Figure], Any]) -> bytes | None:
-    """Nothing, if nothing was drawn."""
+    """Let `draw` fill a figure, and return that as a PNG. Return None if it drew nothing."""
     with matplotlib.rc_context(STYLE):
         draw(figure := Figure((6.6, 3.4)))
         if not figure.axes:
@@ -36,6 +36,7 @@ def png(draw: Callable[[Figure], Any]) -> bytes | None:
 
 
 def draw(figure: Figure, solution: Any, vector: list[float]) -> None:
+    """The picture for a task without a picture.py: the solution if its shape allows, or else the instances' scores."""
     with suppress(TypeError, ValueError):
         if (values := np.array(solution, float)).ndim == 1 and values.size:
             figure.add_subplot(xlabel="position", title="the solution").plot(values, "o" if values.size < 50 else "-")

@@ -1,4 +1,4 @@
-"""Waiting for many slow things at once."""
+"""Runs many slow jobs at once, in threads."""
 
 import itertools
 import queue
@@ -9,15 +9,17 @@ from typing import Any
 
 
 class Pool[Key: Hashable, Job, Result]:
-    """Threads that take the most urgent job first. After an error no job starts, but those under way are delivered.
+    """A pool of threads that take the most urgent job first.
 
-    They are daemons, unlike those of `concurrent.futures`, so Ctrl-C never waits for a server that hangs.
+    After a job has raised, no more are started, but the results of those under way are still delivered. The threads are
+    daemons, unlike those of `concurrent.futures`, so Ctrl-C never waits for a server that hangs.
     """
 
     def __init__(self, work: Callable[[Job], Result], threads: int) -> None:
         self.work, self.room, self.started = work, threads, 0
         self.pending: set[Key] = set()
         self.waiting: queue.PriorityQueue[tuple[float, int, Any]] = queue.PriorityQueue()
+        # A finished job's list holds its result, or is empty if the job failed or was skipped.
         self.finished: queue.SimpleQueue[tuple[Key, list[Result]]] = queue.SimpleQueue()
         self.errors: list[Exception] = []
         self.arrivals = itertools.count()
@@ -30,7 +32,10 @@ class Pool[Key: Hashable, Job, Result]:
             threading.Thread(target=self._serve, daemon=True).start()
 
     def results(self, wait_while: Callable[[], Any], patience: float | None = None) -> Iterator[tuple[Key, Result]]:
-        """Those that are ready, and further ones while the condition holds and none takes over `patience` seconds."""
+        """Yield the results that are ready, and wait for more as long as `wait_while()` is true.
+
+        The wait also ends when no result has come for `patience` seconds. A job's exception is raised at the end.
+        """
         while self.pending and (self.errors or not self.finished.empty() or wait_while()):
             try:
                 key, result = self.finished.get(timeout=None if self.errors else patience)
@@ -59,7 +64,7 @@ class Pool[Key: Hashable, Job, Result]:
 def in_batches[Key: Hashable, Job, Result](
     work: Callable[[Job], Result], jobs: Mapping[Key, Job], threads: int
 ) -> Iterator[dict[Key, Result]]:
-    """Results as they finish. While none does, empty batches let the caller see to other things."""
+    """Yield results as they come. While none does, yield empty batches, so that the caller can do other work."""
     with closing(Pool[Key, Job, Result](work, threads)) as pool:
         for key, job in jobs.items():
             pool.submit(key, job)
@@ -69,6 +74,6 @@ def in_batches[Key: Hashable, Job, Result](
 
 
 def each_of[Job, Result](work: Callable[[Job], Result], jobs: Iterable[Job], threads: int) -> list[Result]:
-    """The results in the order of their jobs."""
+    """Run all jobs, and return their results in the same order."""
     results = {n: result for batch in in_batches(work, dict(enumerate(jobs)), threads) for n, result in batch.items()}
     return [results[n] for n in range(len(results))]

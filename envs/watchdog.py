@@ -1,4 +1,4 @@
-"""A process that must not outlive the one that started it."""
+"""Ends a process when the one that started it has gone."""
 
 import os
 import signal
@@ -7,6 +7,8 @@ import time
 
 
 def end_with(parent: int, how: signal.Signals) -> None:
+    """Send this process the signal `how` as soon as `parent` is no longer its parent."""
+
     def watch() -> None:
         while os.getppid() == parent:
             time.sleep(0.1)

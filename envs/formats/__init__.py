@@ -1,41 +1,58 @@
-"""Other tools' task folders, read as they are. Each module loads one format, and holds its `evaluate`."""
+"""Task formats: the ways in which a folder can describe a task.
+
+protocol.py says what a format provides. native.py reads our own folders, and user.py wraps a format that a user wrote.
+The modules in `ADAPTERS` read other tools' folders as they are.
+"""
 
 import re
-from collections.abc import Mapping
 from pathlib import Path
-from types import ModuleType
-from typing import TYPE_CHECKING, Any
 
-if TYPE_CHECKING:
-    from upslope.envs.outcome import Outcome
-    from upslope.envs.task import Task
+from upslope.envs.errors import UserError, suggest
+from upslope.envs.formats import algorithmic, native, openevolve, research, shinka, user
+from upslope.envs.formats.protocol import Adapter, Format
+from upslope.envs.outcome import Outcome, Status
+from upslope.envs.task import BUILT_IN, Task
 
-INSIDE = Path(__file__).resolve().with_name("inside")  # What runs in the sandbox, beside the candidate.
-
-
-def formats() -> dict[str, ModuleType]:
-    from upslope.envs.formats import algorithmic, openevolve, research, shinka
-
-    return {"algorithmic": algorithmic, "research": research, "shinka": shinka, "openevolve": openevolve}
-
-
-def format_of(folder: Path) -> ModuleType | None:
-    return next((module for module in formats().values() if folder.is_dir() and module.recognises(folder)), None)
+# They are tried in this order. OpenEvolve's comes last, because it also recognises some folders of the others.
+ADAPTERS: dict[str, Adapter] = {
+    "algorithmic": algorithmic,
+    "research": research,
+    "shinka": shinka,
+    "openevolve": openevolve,
+}
 
 
-def load(folder: Path, params: Mapping[str, Any], data: list[str]) -> "Task":
-    module = format_of(folder)
-    assert module
-    return module.load(folder, params, data)
+def named(name: str) -> Format:
+    """The format for a built-in name, `module:name` or `file.py:name`."""
+    if name in ADAPTERS:
+        return ADAPTERS[name]
+    if ":" not in name:
+        raise UserError(f"There is no format '{name}'. {suggest(name, ADAPTERS)} Name your own as FILE.py:NAME.")
+    return user.UserFormat(name)
 
 
-def probe(task: "Task") -> str:
-    """A program that does nothing, for a task without a seed."""
-    return "int main() {}\n" if task.adapter == "algorithmic" else "pass\n"
+def format_of(folder: Path, chosen: Format | None = None) -> Format | None:
+    """The format that reads a folder, if any does.
+
+    A format that the user has chosen is asked first, and replaces the adapters. A folder that it does not recognise
+    can still be a native task. It is never asked about a built-in task.
+    """
+    if not folder.is_dir():
+        return None
+    candidates: list[Format] = [native, *ADAPTERS.values()]
+    if chosen is not None and not folder.resolve().is_relative_to(BUILT_IN.resolve()):
+        candidates = [chosen, native]
+    return next((each for each in candidates if each.recognises(folder)), None)
 
 
-def trouble(task: "Task", probed: "Outcome") -> str:
-    """Why the probe's outcome points at the machine or the evaluator. Being refused is what the probe deserves."""
-    own_fault = re.search("Permission denied|No module named|No such file", probed.feedback)
-    sound = probed.status == "ok" or (not task.is_protected and probed.status in ("invalid", "error"))
-    return f"{probed.status}: {probed.feedback}" if own_fault or not sound else ""
+def probe(task: Task) -> str:
+    """A program that does nothing. Scoring it shows whether a task that has no seed can run on this machine."""
+    return ADAPTERS[task.adapter].EMPTY_PROGRAM if task.adapter else "pass\n"
+
+
+def trouble(task: Task, probed: Outcome) -> str:
+    """Describe the outcome of the probe if it shows a fault of the machine or the evaluator. Otherwise return ""."""
+    lacks_something = re.search("Permission denied|No module named|No such file", probed.feedback)
+    # An evaluator that loads the program is right to refuse one that defines nothing.
+    expected = [Status.OK] if task.is_protected else [Status.OK, Status.INVALID, Status.ERROR]
+    return f"{probed.status}: {probed.feedback}" if lacks_something or probed.status not in expected else ""

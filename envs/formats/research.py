@@ -1,4 +1,4 @@
-"""Frontier-CS's research problems, through their own `evaluator.py`, without Docker."""
+"""Frontier-CS's research problems. Each is scored by its own `evaluator.py`, in our sandbox instead of Docker."""
 
 import hashlib
 import json
@@ -12,12 +12,14 @@ from typing import Any
 
 from upslope.envs import files
 from upslope.envs.errors import UserError
-from upslope.envs.formats import folders
+from upslope.envs.formats import folders, sandboxed
+from upslope.envs.outcome import Outcome, Status
 from upslope.envs.task import Task
 
-DRIVER = "evaluators.py"
+DRIVER = sandboxed.DRIVER
+EMPTY_PROGRAM = "pass\n"
 SECONDS = 1800.0
-# What an evaluator reads that no checkout holds: where it looks, and the files.
+# Data that a checkout lacks, for each family of problems: the folder where the evaluator looks, and the files' names.
 DOWNLOADS = {
     "llm_router": ("resources/datasets", ["routerbench_0shot_test.csv"]),
     "vdb_pareto": (
@@ -25,9 +27,11 @@ DOWNLOADS = {
         ["sift_base.fvecs", "sift_query.fvecs", "sift_learn.fvecs", "sift_groundtruth.ivecs"],
     ),
 }
-# What a problem gives its programs, and what evaluators read only once a program has worked.
+# These are always readable. Programs are meant to use some, and evaluators read others only after a program has
+# worked, so a trial run with an empty program would not find them.
 SHIPPED = ("resources", "common", "data", "readme", "config.yaml", "score_config.json", "baseline_cache.json")
-# The options that evaluators have, where the program or the result goes, or that have no default.
+# Evaluators differ in their command-line options. We pass those of these that the script mentions: the ones for the
+# program's path and the result's, and the ones that have no default.
 OPTIONS = {
     "--solution-path": "{program}",
     "--solution": "{program}",
@@ -43,21 +47,19 @@ def recognises(folder: Path) -> bool:
 
 
 def load(folder: Path, params: Mapping[str, Any], data: list[str]) -> Task:
-    config = folders.table(folder / "config.yaml")
+    config = folders.read_yaml(folder / "config.yaml")
     runtime = config.get("runtime") or {}
-    docker, root = (
-        runtime.get("docker") or {},
-        next((path for path in folder.parents if path.name == "problems"), folder.parent),
-    )
+    docker = runtime.get("docker") or {}
+    root = next((path for path in folder.parents if path.name == "problems"), folder.parent)
     problem = folder.relative_to(root)
     if docker.get("gpu") or (runtime.get("resources") or {}).get("accelerators") or config.get("tag") == "hpc":
         raise UserError(f"The Frontier-CS problem {problem} needs a GPU and its own Docker image.")
     if docker.get("dind") or config.get("tag") == "security":
         raise UserError(f"The Frontier-CS problem {problem} needs Docker.")
-    family = root / problem.parts[0]
+    family = root / problem.parts[0]  # A problem may be one of several variants that share this folder.
     staged = _staged(family, folder, _downloads(family, folder, data), config.get("datasets") or [])
     program = folders.choose(folder, "program", [r"solution\.py"], params)
-    return folders.task(
+    return sandboxed.make_task(
         folder,
         "research",
         staged / folder.relative_to(family) / "evaluator.py",
@@ -68,33 +70,34 @@ def load(folder: Path, params: Mapping[str, Any], data: list[str]) -> Task:
         id="-".join(["frontier", *problem.parts]),
         around=[staged, family, folder],
         needs=[*data, *(path for root in (staged, family) for name in SHIPPED for path in root.rglob(name))],
-        workers=1 if family.name == "vdb_pareto" else None,  # Its score is a time.
+        workers=1 if family.name == "vdb_pareto" else None,  # Its score is a time, so nothing may run beside it.
         failure_score=0.0,
         data=data,
     )
 
 
-def evaluate(source: str, driver: Any, task: Task) -> dict[str, Any]:
+def evaluate(source: str, driver: Any, task: Task, seed_metrics: list[str] | None) -> dict[str, Any] | Outcome:
     text, arguments = files.read(Path(task.verifier)), dict[str, str]()
     for option, value in OPTIONS.items():
         if f'"{option}"' in text and value not in arguments.values():
             arguments[option] = value
-    arguments |= {} if "{program}" in arguments.values() else {"--solution": "{program}"}
+    if "{program}" not in arguments.values():
+        arguments["--solution"] = "{program}"
     words = [word for pair in arguments.items() for word in pair]
     script = driver.mirror(task.verifier, len(Path(task.spec.params["problem"]).parts) - 1)
     report = driver.run_script(script, source, "solution.py", words, ["results.json"])
-    printed = _printed(report.get("output", ""))
-    results = report.get("results.json") or printed
-    results = printed | results if isinstance(results, dict) else printed
+    results = _printed(report.get("output", ""))
+    if isinstance(written := report.get("results.json"), dict):
+        results |= written
     if results.get("error") and not report.keys() & {"lacks", "closed"}:
-        return {"status": "invalid", "feedback": str(results["error"])}
+        return Outcome(Status.INVALID, feedback=str(results["error"]))
     metrics = {name: value for name, value in results.items() if len(json.dumps(value)) < 1000}
     numbers = ", ".join(f"{name} {value:.6g}" for name, value in metrics.items() if isinstance(value, int | float))
-    return folders.result(report, results.get("score"), metrics, [numbers])
+    return sandboxed.result(report, results.get("score"), metrics, [numbers])
 
 
 def _printed(output: str) -> dict[str, Any]:
-    """The last line that holds a result: `score`, `score unbounded_score`, or a JSON object."""
+    """Read the last printed line that holds a result: a score, a score and an unbounded score, or a JSON object."""
     for line in reversed(output.splitlines()):
         with suppress(ValueError):
             if line.startswith("{") and isinstance(whole := json.loads(line), dict):
@@ -106,7 +109,7 @@ def _printed(output: str) -> dict[str, Any]:
 
 
 def _downloads(family: Path, folder: Path, data: list[str]) -> dict[str, str]:
-    """The user's files, by where they belong in the problem's folder."""
+    """Map the place where each `--data` file belongs in the problem's folder to that file."""
     place, names = DOWNLOADS.get(family.name, ("resources/datasets", []))
     given = {f"{place}/{Path(file).name}": file for file in data}
     if len(names) == len(data) == 1:
@@ -119,7 +122,7 @@ def _downloads(family: Path, folder: Path, data: list[str]) -> dict[str, str]:
 
 
 def _staged(family: Path, folder: Path, downloads: Mapping[str, str], datasets: list[Any]) -> Path:
-    """A copy in the user's cache folder, with the data in place, so that the checkout stays as it is."""
+    """Copy a family of problems to the user's cache folder and put its data in place, leaving the checkout as it is."""
     sources = sorted(path for path in family.rglob("*") if path.is_file() and "__pycache__" not in path.parts)
     state = [str(folder) if downloads else "", downloads, *((str(path), path.stat().st_mtime_ns) for path in sources)]
     staged = (
@@ -127,10 +130,13 @@ def _staged(family: Path, folder: Path, downloads: Mapping[str, str], datasets: 
     )
 
     def place(source: str | Path, target: str | Path) -> None:
-        """Scripts are copied, since they find their neighbours from their own real path."""
+        """Scripts are copied, because they find other files from their own real path. All else is linked."""
         Path(target).parent.mkdir(parents=True, exist_ok=True)
         Path(target).unlink(missing_ok=True)
-        shutil.copy(source, target) if str(source).endswith(".py") else Path(target).symlink_to(source)
+        if str(source).endswith(".py"):
+            shutil.copy(source, target)
+        else:
+            Path(target).symlink_to(source)
 
     with files.made_once(staged) as partial:
         if partial:
@@ -142,6 +148,11 @@ def _staged(family: Path, folder: Path, downloads: Mapping[str, str], datasets: 
                 if isinstance(dataset, dict) and (archive := folder / dataset.get("path", "")).is_file():
                     target = (partial / folder.relative_to(family) / dataset["target"]).resolve()
                     if target.is_relative_to(partial.resolve()):
-                        with tarfile.open(archive) as packed:
-                            packed.extractall(target, [each for each in packed if "._" not in each.name], filter="data")
+                        _extract(archive, target)
     return staged
+
+
+def _extract(archive: Path, target: Path) -> None:
+    with tarfile.open(archive) as packed:
+        members = [each for each in packed if "._" not in each.name]  # macOS adds such files to archives.
+        packed.extractall(target, members, filter="data")

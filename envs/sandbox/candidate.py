@@ -1,4 +1,4 @@
-"""The candidate's own process: load the program, then answer the verifier's calls.
+"""The code in the candidate's own process. It loads the program, and then answers the verifier's calls.
 
 The program can tamper with all of this, so the other side trusts nothing that it sends.
 """
@@ -20,7 +20,8 @@ from upslope.envs.sandbox.channel import Channel, TooLarge
 from upslope.envs.sandbox.plain import pack
 
 FILE_NAME = "program.py"
-RESERVE = mmap.mmap(-1, 16 << 20, mmap.MAP_PRIVATE)  # Given up when memory runs out, as saying so takes some.
+# We release this when the program fails, because reporting that memory has run out takes some memory.
+RESERVE = mmap.mmap(-1, 16 << 20, mmap.MAP_PRIVATE)
 
 
 def deny_imports(packages: list[str]) -> None:
@@ -37,7 +38,10 @@ def deny_imports(packages: list[str]) -> None:
 
 
 def warm_up() -> None:
-    """Take the paths that every candidate takes. What Python sets up on first use would cost each fork page faults."""
+    """Run, in the forkserver, the code that every candidate runs.
+
+    Python sets much up on first use. Doing that before forking saves each candidate the page faults.
+    """
     for _ in range(10):
         request = ("load", "program", "import numpy as np\ndef f(n): return np.array([[1.0, n]]) * np.ones(2)", None)
         _encode(_perform(*pickle.loads(pickle.dumps(request))), 1 << 20)
@@ -45,10 +49,11 @@ def warm_up() -> None:
 
 
 def serve(channel: Channel, limit: int) -> None:
+    """Answer requests until the channel closes. `limit` is the size of the largest reply, in bytes."""
     pid = os.getpid()
     channel.send(b"confined")
     while True:
-        request = pickle.loads(channel.receive())  # Inward only: the verifier is trusted.
+        request = pickle.loads(channel.receive())  # Pickles only ever come in, from the trusted verifier.
         try:
             answer = socket.recv_fds(channel.socket, 1, 8)[1] if request == ("files",) else _perform(*request)
             reply = _encode(answer, limit)
@@ -56,12 +61,13 @@ def serve(channel: Channel, limit: int) -> None:
             RESERVE.close()
             status = Status.MEMORY if isinstance(error, MemoryError) else Status.ERROR
             reply = pack([status, _describe(error)], limit)
-        if os.getpid() != pid:  # The program forked, and both halves returned.
+        if os.getpid() != pid:  # The program forked and its child returned here too. Only the parent answers.
             return
         channel.send(reply)
 
 
 def _perform(action: str, module: str, *details: Any) -> Any:
+    """Carry out `call`, `get` or `load`. The answer to `load` says which of the module's names are callable."""
     if action == "call":
         name, args, kwargs = details
         return getattr(sys.modules[module], name)(*args, **kwargs)
@@ -76,7 +82,7 @@ def _perform(action: str, module: str, *details: Any) -> Any:
 
 
 def _instance(name: str, code: CodeType, seed: int | None = None) -> ModuleType:
-    """Run a module's code. A task's driver gets a new copy of the program, with fresh state, from `__again__()`."""
+    """Run a module's code. A task's driver can call the module's `__again__()` for a new copy with fresh state."""
     module = sys.modules[name] = ModuleType(name) if seed is None else randomness.module_with_own_generators(name, seed)
     vars(module)["__again__"] = functools.partial(_instance, name, code)
     exec(code, vars(module))
@@ -94,7 +100,7 @@ def _encode(answer: Any, limit: int) -> bytes:
 
 
 def _describe(error: BaseException) -> str:
-    """A traceback of the program's own lines: other frames would put this machine's paths into prompts."""
+    """A traceback of only the program's own lines. Other frames would put this machine's paths into prompts."""
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == FILE_NAME]
     cause = "".join(traceback.format_exception_only(error))[:1000]
     return ("".join(traceback.format_list(frames[-3:]))[-1000:] + cause).rstrip().encode(errors="replace").decode()

@@ -1,4 +1,4 @@
-"""Linux confinement: Landlock decides which files a candidate sees, seccomp which system calls it makes."""
+"""Linux confinement: Landlock decides which files a candidate can use, and seccomp which system calls it can make."""
 
 import ctypes
 import errno
@@ -32,8 +32,8 @@ COMMANDS = "/usr /bin /etc/alternatives /etc/ld.so.conf /etc/localtime"
 NOT_COMMANDS = "/usr/src /usr/etc /usr/local/src /usr/local/etc"  # People keep their projects and settings here.
 GPU_FILES = "/sys /proc/driver /proc/devices /proc/modules /proc/cpuinfo /proc/meminfo /proc/filesystems /proc/sys/vm"
 
-# Calls that touch only the caller, its children, or files that Landlock guards. Left out on purpose: sockets,
-# System V IPC, memfd, fallocate, ptrace, io_uring.
+# These calls affect only the caller, its children, or files that Landlock guards. Sockets, System V IPC, memfd,
+# fallocate, ptrace and io_uring are left out on purpose.
 HARMLESS = """
     read write readv writev pread64 pwrite64 preadv pwritev preadv2 pwritev2 sendfile lseek close close_range
     dup dup2 dup3 pipe pipe2 stat fstat lstat newfstatat statx statfs fstatfs access faccessat faccessat2
@@ -46,8 +46,9 @@ HARMLESS = """
     shutdown getsockname getsockopt getpid getppid gettid getuid geteuid getgid getegid getgroups getpgrp getrlimit
     getrusage sysinfo uname getrandom fork vfork execve wait4 waitid exit exit_group copy_file_range
 """
-# These report success and do nothing. Landlock does not guard a file's mode, owner and times, and copying a file sets
-# them. A new session or group would let a child escape the one signal that ends them all.
+# These calls report success and do nothing. Landlock does not guard a file's mode, owner and times, so we cannot allow
+# changing them, but copying a file fails if that is refused. A new session or process group would let a child escape
+# the signal with which we kill the whole group.
 IGNORED = """
     chmod fchmod fchmodat fchmodat2 chown fchown lchown fchownat utime utimes futimesat utimensat setsid setpgid
 """
@@ -57,8 +58,8 @@ _SET_OWNER, _SET_OWNER_EX = 8, 15
 _SET_CHILD_SUBREAPER, _SET_PARENT_DEATH_SIGNAL = 36, 1
 
 
-def obstacle() -> str | None:
-    """Why this machine cannot confine, if it cannot."""
+def why_unavailable() -> str | None:
+    """Why this machine cannot confine programs, or None if it can."""
     try:
         if not landlockpy.supported():
             return "its kernel has no Landlock (Linux 5.13 or later, with the module enabled)"
@@ -69,18 +70,17 @@ def obstacle() -> str | None:
 
 
 class Confinement:
-    """Rules that the warden builds once, and each forked candidate puts on itself."""
+    """Rules that the forkserver builds once, and that each forked candidate applies to itself with `enter`."""
 
     def __init__(self, policy: Policy, scratch: Path, hidden: list[str]) -> None:
         self.prctl, self.gpu = ctypes.CDLL(None).prctl, policy.grants.gpu
-        self.prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # Orphans become the warden's, so it can wait for their end.
-        # CUDA reserves terabytes of addresses, so with a GPU only the warden's watch limits memory.
-        self.address_space = psutil.Process().memory_info().vms + (
-            1 << 62 if policy.grants.gpu else policy.limits.memory_mb << 20
-        )
+        self.prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # The forkserver adopts orphans, so that it can wait for them.
+        # CUDA reserves terabytes of addresses, so with a GPU only monitor.py limits memory.
+        allowance = 1 << 62 if policy.grants.gpu else policy.limits.memory_mb << 20
+        self.address_space = psutil.Process().memory_info().vms + allowance
         self.files = _file_rules([Path(path).resolve() for path in hidden], scratch, policy)
         self.calls = _call_rules(bool(self.files.scoped & Scope.SIGNAL), policy.grants)
-        assert self.calls.program  # Compiles it here, not once per candidate.
+        assert self.calls.program  # Reading this compiles the filter now, instead of in every candidate.
 
     def enter(self) -> None:
         self.prctl(_SET_PARENT_DEATH_SIGNAL, 9, 0, 0, 0)
@@ -97,12 +97,13 @@ def _file_rules(hidden: list[Path], scratch: Path, policy: Policy) -> landlockpy
     rules, grants = landlockpy.Ruleset(scoped=Scope.SIGNAL | Scope.ABSTRACT_UNIX_SOCKET), policy.grants
     python = [sys.executable, f"{sys.prefix}/pyvenv.cfg", f"{sys.prefix}/lib", f"{sys.base_prefix}/lib"]
     python += [sysconfig.get_path("stdlib"), *site.getsitepackages()]
-    python += [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
-    python += COMMANDS.split() if grants.commands else []
-    roots = {Path(path).resolve() for path in python + SYSTEM_LIBRARIES.split() if os.path.exists(path)}
+    if site.ENABLE_USER_SITE:
+        python.append(site.getusersitepackages())
+    system = SYSTEM_LIBRARIES.split() + (COMMANDS.split() if grants.commands else [])
+    roots = {Path(path).resolve() for path in python + system if os.path.exists(path)}
     for root in roots:
         if root.is_dir():
-            rules.allow_path(root, AccessFS.READ_DIR)  # Imports list folders.
+            rules.allow_path(root, AccessFS.READ_DIR)  # Importing a module lists folders.
         for path in _without(root, [*hidden, *map(Path, NOT_COMMANDS.split())]):
             with suppress(PermissionError):
                 rules.allow_path(path, READ)
@@ -114,22 +115,23 @@ def _file_rules(hidden: list[Path], scratch: Path, policy: Policy) -> landlockpy
             rules.allow_path(path, AccessFS.READ_DIR)
         for part in _without(path, [secret for secret in hidden if secret != path]):
             rules.allow_path(part, READ)
-    for path in Path("/dev").glob("nvidia*") if grants.gpu else []:
-        rules.allow_path(path, AccessFS.READ_FILE | AccessFS.WRITE_FILE | (rules.handled_fs & AccessFS.IOCTL_DEV))
+    if grants.gpu:
+        for path in Path("/dev").glob("nvidia*"):
+            rules.allow_path(path, AccessFS.READ_FILE | AccessFS.WRITE_FILE | (rules.handled_fs & AccessFS.IOCTL_DEV))
     rules.allow_path(os.devnull, AccessFS.READ_FILE | AccessFS.WRITE_FILE)
     rules.allow_path(scratch, WRITE | (READ | AccessFS.MAKE_SYM if grants.commands else AccessFS.READ_FILE))
     return rules
 
 
 def _without(root: Path, hidden: list[Path]) -> Iterator[Path]:
-    """Paths that cover `root` less the hidden ones. Landlock can only allow, so a hole is made by going round it."""
+    """Paths that cover all of `root` but the hidden ones. Landlock cannot deny a path, so we allow its siblings."""
     if root in hidden:
         return
     if not (hidden := [path for path in hidden if path.is_relative_to(root)]):
         yield root
         return
     for child in root.iterdir():
-        if not child.is_symlink():  # A rule would follow it, to anywhere.
+        if not child.is_symlink():  # A rule would apply to the link's target, which could be anywhere.
             yield from _without(child, hidden)
 
 
@@ -137,7 +139,7 @@ def _call_rules(signals_are_scoped: bool, grants: Grants) -> seccompy.Filter:
     rules = seccompy.Filter(default=seccompy.Action.ERRNO | errno.EPERM)
 
     def allow(name: str, *conditions: ArgCmp) -> None:
-        with suppress(ValueError):  # Arm lacks the older calls.
+        with suppress(ValueError):  # Arm does not have the older calls.
             rules.allow(name, args=conditions)
 
     def bits(index: int, mask: int, value: int) -> ArgCmp:
@@ -152,15 +154,16 @@ def _call_rules(signals_are_scoped: bool, grants: Grants) -> seccompy.Filter:
     allow("clone", bits(0, _NEW_NAMESPACES, 0))
     rules.errno("clone3", errno.ENOSYS)  # Its flags cannot be inspected; libc falls back to clone.
     allow("socketpair", bits(1, 0xF, socket.SOCK_STREAM))  # A datagram pair could send to any address.
-    allow("prlimit64", ArgCmp(2, CmpOp.EQ, 0))  # Reading only: root could raise its own limits.
-    for command in (_SET_OWNER, _SET_OWNER_EX):  # These aim signals at other processes.
+    allow("prlimit64", ArgCmp(2, CmpOp.EQ, 0))  # Limits can only be read, since root could raise its own.
+    for command in (_SET_OWNER, _SET_OWNER_EX):  # These could direct signals at other processes.
         rules.errno("fcntl", errno.EPERM, args=[bits(1, 0xFFFFFFFF, command)])
     allow("fcntl")
     for request in (termios.FIONBIO, termios.FIONREAD, termios.FIOCLEX, termios.FIONCLEX):
         allow("ioctl", ArgCmp(1, CmpOp.EQ, request))
-    for name in ("symlink", "symlinkat") if grants.commands else ():  # Landlock judges a link by where it leads.
-        allow(name)
-    if grants.gpu:  # What the CUDA driver needs. It listens on a local socket; connecting stays forbidden.
+    if grants.commands:  # A link opens nothing new, because Landlock checks the file that it leads to.
+        allow("symlink")
+        allow("symlinkat")
+    if grants.gpu:  # The CUDA driver needs these. It listens on a local socket, but connecting stays forbidden.
         for name in ("ioctl", "memfd_create", "prctl", "set_mempolicy", "bind", "listen", "setsockopt"):
             allow(name)
         allow("socket", ArgCmp(0, CmpOp.EQ, socket.AF_UNIX), bits(1, 0xF, socket.SOCK_SEQPACKET))

@@ -1,6 +1,7 @@
 """A clean process that forks one candidate at a time, watches its limits, and removes every trace of it.
 
-It never sees a task, a program or an answer, so a fork of it has nothing in memory worth finding.
+Forking is far quicker than starting Python. This process never sees a task, a program or an answer, so a fork of it
+finds nothing secret in its memory.
 """
 
 import gc
@@ -25,15 +26,12 @@ import msgspec
 import psutil
 
 from upslope.envs.errors import UserError
-from upslope.envs.outcome import Status
-from upslope.envs.sandbox import candidate
+from upslope.envs.sandbox import candidate, monitor
 from upslope.envs.sandbox.channel import PLAIN_ENVIRONMENT, Channel, channel_to_parent, fork_by_default
-from upslope.envs.sandbox.protocol import Ending, Policy
-from upslope.envs.task import Limits
+from upslope.envs.sandbox.protocol import ExitReport, Policy
 
 TICK_SECONDS = 0.05
 OUTPUT_BYTES = 1000
-MAX_FILES = 10_000
 CANNOT_CONFINE = (
     "This machine cannot confine programs: {}. `--sandbox limits` runs them with limits on time and memory alone; "
     "they can then read and write your files and use the network."
@@ -48,28 +46,37 @@ def main() -> None:
     try:
         try:
             confine = _prepare(policy, scratch)
-        except UserError as obstacle:
-            return parent.send(str(obstacle).encode())
-        parent.send(b"")
-        # Python sees only what is granted; a BLAS that is loaded later still sees that it gets one thread.
-        granted = {name: os.environ[name] for name in policy.variables if name in os.environ}
-        os.environ.clear()
-        for name, value in PLAIN_ENVIRONMENT.items():
-            os.putenv(name, value)
-        os.environ.update(granted)
+        except UserError as refusal:
+            parent.send(str(refusal).encode())
+            return
+        parent.send(b"")  # An empty refusal means that we are ready.
+        _clear_environment(policy)
         tempfile.tempdir = str(scratch)
-        gc.freeze()
-        while (request := socket.recv_fds(parent.socket, 8, 1))[1]:
-            ending = _run(request[1][0], int.from_bytes(request[0]), parent, policy, scratch, confine)
-            parent.receive()  # "stop", which comes even if the candidate ended first.
-            parent.send(msgspec.msgpack.encode(ending))
+        gc.freeze()  # A collection in a fork would otherwise touch, and so copy, the pages that it shares with us.
+        while True:
+            # A request is the longest that the candidate can live, in seconds, and its end of a socket to the verifier.
+            lifetime, descriptors = socket.recv_fds(parent.socket, 8, 1)[:2]
+            if not descriptors:
+                break
+            report = _run(descriptors[0], int.from_bytes(lifetime), parent, policy, scratch, confine)
+            parent.receive()  # The verifier says "stop" even if the candidate ended first.
+            parent.send(msgspec.msgpack.encode(report))
     finally:
         _empty(scratch)
         scratch.rmdir()
 
 
+def _clear_environment(policy: Policy) -> None:
+    """Leave only the granted variables in `os.environ`."""
+    granted = {name: os.environ[name] for name in policy.variables if name in os.environ}
+    os.environ.clear()
+    for name, value in PLAIN_ENVIRONMENT.items():
+        os.putenv(name, value)  # Python does not see these, but a BLAS that is loaded later still takes one thread.
+    os.environ.update(granted)
+
+
 def _prepare(policy: Policy, scratch: Path) -> Callable[[], None]:
-    """Import what every fork will then have for free, and return the way into confinement."""
+    """Import the modules that every fork will share, and return the function with which a fork confines itself."""
     denied = policy.grants.deny_imports
     for name in ["numpy.random", *policy.grants.preload]:
         try:
@@ -84,16 +91,18 @@ def _prepare(policy: Policy, scratch: Path) -> Callable[[], None]:
         raise UserError(CANNOT_CONFINE.format("it does not run Linux"))
     from upslope.envs.sandbox import confine
 
-    if obstacle := confine.obstacle():
-        raise UserError(CANNOT_CONFINE.format(obstacle))
-    # A refused import could be got round by loading the files, so they are hidden too.
+    if reason := confine.why_unavailable():
+        raise UserError(CANNOT_CONFINE.format(reason))
+    # A program could get round a denied import by loading the package's files itself, so those are hidden too.
     specs = [spec for name in denied if (spec := importlib.util.find_spec(name.partition(".")[0]))]
     places = [place for spec in specs for place in spec.submodule_search_locations or [spec.origin or ""] if place]
     return confine.Confinement(policy, scratch, [*policy.hidden, *places]).enter
 
 
-def _run(end: int, seconds: int, parent: Channel, policy: Policy, scratch: Path, confine: Callable[[], None]) -> Ending:
-    """Run one candidate until it ends, breaks a limit, or the verifier says stop (or dies)."""
+def _run(
+    end: int, seconds: int, parent: Channel, policy: Policy, scratch: Path, confine: Callable[[], None]
+) -> ExitReport:
+    """Run one candidate until it exits or breaks a limit, or until the verifier says stop or dies."""
     for path in map(Path, [*policy.listed, *policy.grants.read]):
         with suppress(FileExistsError):
             (scratch / path.name).symlink_to(path)
@@ -101,17 +110,18 @@ def _run(end: int, seconds: int, parent: Channel, policy: Policy, scratch: Path,
     if policy.traced:
         from upslope.envs.sandbox.tracing import Tracer
 
-        confine = (tracer := Tracer(confine)).enter
+        tracer = Tracer(confine)
+        confine = tracer.enter
     if (pid := os.fork()) == 0:
         _become_candidate(end, writer, seconds, policy, scratch, confine)
-    output, breach, exited = b"", None, None
+    output, violation, exited = b"", None, None
     try:
         with suppress(OSError):
-            os.setpgid(pid, pid)  # The child does this too; whichever comes first, the kill below finds it.
+            os.setpgid(pid, pid)  # The child does this too, so the group exists whichever of us runs first.
         os.close(end)
         opened = tracer.follow() if policy.traced else []
         tick = time.monotonic() + TICK_SECONDS
-        while breach is None and exited is None:
+        while violation is None and exited is None:
             ready, _, _ = select.select([parent.socket.fileno(), reader], [], [], max(0.0, tick - time.monotonic()))
             if reader in ready:
                 output = (output + os.read(reader, 1 << 16))[-OUTPUT_BYTES:]
@@ -120,7 +130,7 @@ def _run(end: int, seconds: int, parent: Channel, policy: Policy, scratch: Path,
             if time.monotonic() >= tick:
                 done, state = os.waitpid(pid, os.WNOHANG)
                 exited = os.waitstatus_to_exitcode(state) if done else None
-                breach = _check_processes(pid, policy.limits) or _check_files(scratch, policy.limits)
+                violation = monitor.check_processes(pid, policy.limits) or monitor.check_files(scratch, policy.limits)
                 tick = time.monotonic() + TICK_SECONDS
     finally:
         last_code = _kill_all(pid, policy)
@@ -128,16 +138,17 @@ def _run(end: int, seconds: int, parent: Channel, policy: Policy, scratch: Path,
         output = (output + os.read(reader, 1 << 16))[-OUTPUT_BYTES:]
     os.close(reader)
     os.close(writer)
-    breach = breach or _check_files(scratch, policy.limits)
+    violation = violation or monitor.check_files(scratch, policy.limits)
     disk_full = shutil.disk_usage(scratch).free < 1 << 20
     _empty(scratch)
     code = last_code if exited is None else exited
-    return Ending(code, breach, output.decode(errors="replace"), disk_full, list(map(os.fsencode, set(opened))))
+    return ExitReport(code, violation, output.decode(errors="replace"), disk_full, list(map(os.fsencode, set(opened))))
 
 
 def _become_candidate(
     end: int, output: int, seconds: int, policy: Policy, scratch: Path, confine: Callable[[], None]
 ) -> NoReturn:
+    """In the fork: set the limits, enter confinement, and answer the verifier on the socket `end`."""
     limits = policy.limits
     try:
         os.setpgid(0, 0)
@@ -148,15 +159,17 @@ def _become_candidate(
         sys.path.append(str(scratch))
         sys.dont_write_bytecode = True
         candidate.deny_imports(policy.grants.deny_imports)
-        for kind, value in (
-            (resource.RLIMIT_CORE, 0),
-            (resource.RLIMIT_NOFILE, 1024 if policy.grants.commands else 128),
-            *([(resource.RLIMIT_STACK, limits.stack_mb << 20)] if limits.stack_mb else []),
-            (resource.RLIMIT_FSIZE, limits.files_mb << 20),
-            # Reached only if the warden itself is killed: whatever spins on then still comes to an end.
-            (resource.RLIMIT_CPU, min(seconds * limits.processes, 1 << 31)),
-        ):
-            with suppress(ValueError):  # The user's own limit is lower.
+        rlimits = {
+            resource.RLIMIT_CORE: 0,
+            resource.RLIMIT_NOFILE: 1024 if policy.grants.commands else 128,
+            resource.RLIMIT_FSIZE: limits.files_mb << 20,
+            # This is reached only if the forkserver itself is killed. It ends any process that would then spin forever.
+            resource.RLIMIT_CPU: min(seconds * limits.processes, 1 << 31),
+        }
+        if limits.stack_mb:
+            rlimits[resource.RLIMIT_STACK] = limits.stack_mb << 20
+        for kind, value in rlimits.items():
+            with suppress(ValueError):  # The user's own limit is already lower.
                 resource.setrlimit(kind, (value, value))
         confine()
         os.dup2(end, 3)
@@ -170,49 +183,9 @@ def _become_candidate(
         os._exit(1)
 
 
-def _check_processes(group: int, limits: Limits) -> tuple[Status, str] | None:
-    members, threads, resident = [], 0, 0
-    for pid in psutil.pids():
-        with suppress(OSError, psutil.Error):
-            if os.getpgid(pid) == group:
-                members.append(process := psutil.Process(pid))
-                threads += process.num_threads()
-                resident += process.memory_info().rss
-        if threads > limits.processes:
-            return Status.ERROR, f"The program started more than {limits.processes} processes and threads."
-    # Resident size is quick to read but counts shared pages again in every process, so it only raises the question.
-    if resident > limits.memory_mb << 20 and sum(map(_own_memory, members)) > limits.memory_mb << 20:
-        return Status.MEMORY, f"The program used more than {limits.memory_mb} MB of memory."
-    return None
-
-
-def _own_memory(process: psutil.Process) -> int:
-    with suppress(psutil.Error):
-        memory = process.memory_full_info()
-        return getattr(memory, "pss", memory.uss)
-    return 0
-
-
-def _check_files(scratch: Path, limits: Limits) -> tuple[Status, str] | None:
-    folders, count, size = [str(scratch)], 0, 0
-    while folders:
-        try:
-            for entry in os.scandir(folders.pop()):
-                count, size = count + 1, size + entry.stat(follow_symlinks=False).st_size
-                if count > MAX_FILES or size > limits.files_mb << 20:
-                    return Status.ERROR, f"The program wrote more than {limits.files_mb} MB or {MAX_FILES:,} files."
-                if entry.is_dir(follow_symlinks=False):
-                    folders.append(entry.path)
-        except FileNotFoundError:
-            continue
-        except OSError:
-            return Status.ERROR, "The program made a folder that cannot be read."
-    return None
-
-
 def _kill_all(pid: int, policy: Policy) -> int | None:
     """Kill a candidate and all that it started, wait until they are gone, and return its exit code."""
-    if policy.mode == "limits":  # Here a child can leave the process group.
+    if policy.mode == "limits":  # Without seccomp, a child can leave the process group.
         for process in psutil.Process().children(recursive=True):
             with suppress(psutil.Error):
                 process.kill()
@@ -231,7 +204,7 @@ def _empty(scratch: Path) -> None:
     with suppress(OSError):
         for name in os.listdir(scratch):
             os.unlink(scratch / name)
-    if os.listdir(scratch):  # Unlike shutil.rmtree, these cope with any depth and any permissions.
+    if os.listdir(scratch):  # Unlike shutil.rmtree, these commands cope with any depth and any permissions.
         subprocess.run(["chmod", "-R", "u+rwx", scratch], check=False)
         subprocess.run(["find", scratch, "-mindepth", "1", "-delete"], check=True)
 

@@ -1,4 +1,7 @@
-"""The plain data that may leave the sandbox."""
+"""Encodes the plain data that may leave the sandbox: numbers, strings, lists, dicts and real arrays.
+
+It is msgpack, with extensions for arrays and large integers. Unlike a pickle, decoding it can never run code.
+"""
 
 from functools import partial
 from typing import Any
@@ -20,8 +23,8 @@ def pack(value: Any, limit: int) -> bytes:
 
 
 def unpack(message: bytes) -> Any:
-    """Decode what a candidate sent. Nothing in it can run code."""
-    return msgpack.unpackb(message, ext_hook=_restore, object_pairs_hook=_table, strict_map_key=False)
+    """Decode what a candidate sent, which may be anything."""
+    return msgpack.unpackb(message, ext_hook=_restore, object_pairs_hook=_dict, strict_map_key=False)
 
 
 def _simplify(limit: int, item: Any) -> Any:
@@ -49,11 +52,12 @@ def _restore(kind: int, data: bytes) -> Any:
     return np.frombuffer(content, dtype).reshape(shape).copy()
 
 
-def _table(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
+def _dict(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
     return {_hashable(key): value for key, value in pairs}
 
 
 def _hashable(key: Any) -> Any:
+    """A key that was a tuple arrives as a list."""
     return tuple(map(_hashable, key)) if isinstance(key, list) else key
 
 

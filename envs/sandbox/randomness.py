@@ -1,6 +1,7 @@
 """Gives a program the same random numbers each time, in the sandbox and once it is exported.
 
-Exports get a copy of this file, or of its first function, so it imports nothing from Upslope.
+Exports get a copy of this file, or of `seed_globally` alone. So the file imports nothing from Upslope, and that
+function has its own imports.
 """
 
 import builtins
@@ -64,13 +65,13 @@ def module_with_own_generators(name: str, seed: int) -> ModuleType:
             return own_numpy() if found.__name__ == "numpy" else own_numpy().random
         return own_random() if found is random else found
 
-    module = sys.modules[name] = ModuleType(name)  # `dataclasses` looks a class's module up.
+    module = sys.modules[name] = ModuleType(name)  # `dataclasses` looks for a class's module there.
     vars(module)["__builtins__"] = vars(builtins) | {"__import__": own_import}
     return module
 
 
 def _drawing_from(generator: Any, module: ModuleType, **more: Any) -> ModuleType:
-    """A copy of a module, in which the generator's methods stand for the functions of the same names."""
+    """A copy of a module, in which the generator's methods replace the functions of the same names."""
     methods = {name: getattr(generator, name) for name in dir(generator) if name[0] != "_" and name in vars(module)}
     copy = ModuleType(module.__name__)
     vars(copy).update(vars(module) | methods | more)

@@ -1,4 +1,4 @@
-"""Notes which files a candidate opens, in any of its processes and by any library. The kernel reports each call."""
+"""Records which files a candidate opens, in any of its processes and by any library, using seccomp notifications."""
 
 import os
 import select
@@ -13,21 +13,24 @@ from seccompy.notify import Listener, Notification, RespFlag
 from seccompy.syscalls import syscall_nr
 
 CALLS = ("open", "openat", "execve")
-CURRENT_FOLDER, LONGEST_PATH = -100, 4096
+AT_FDCWD, PATH_MAX = -100, 4096  # As in Linux's headers.
 
 
 class Tracer:
-    """For programs that are trusted, such as a seed: a program could change a path after it has been read."""
+    """Use this only on trusted programs, such as a seed. A hostile one could change a path after we have read it."""
 
     def __init__(self, confine: Callable[[], None]) -> None:
         self.confine = confine
         self.ours, self.theirs = socket.socketpair()
 
     def enter(self) -> None:
-        """In the candidate's process. Where a container listens to its calls already, nothing can be noted."""
+        """Call this in the candidate's process, in place of `confine`.
+
+        A process can have only one listener. In a container that already has one, nothing is recorded.
+        """
         rules = seccompy.Filter(flags=seccompy.FilterFlag.NEW_LISTENER)
         for name in CALLS:
-            with suppress(ValueError):  # Arm lacks `open`.
+            with suppress(ValueError):  # Arm does not have `open`.
                 rules.notify(name)
         with self.theirs, suppress(OSError):
             listener = rules.load()
@@ -36,7 +39,7 @@ class Tracer:
         self.confine()
 
     def follow(self) -> list[str]:
-        """In the warden. The list fills as the candidate runs."""
+        """Call this in the forkserver. The list that it returns fills as the candidate runs."""
         self.theirs.close()
         opened: list[str] = []
         with self.ours:
@@ -49,7 +52,7 @@ def _listen(listener: Listener, opened: list[str]) -> None:
     calls = select.poll()
     calls.register(listener, select.POLLIN)
     while calls.poll()[0][1] & select.POLLIN:
-        with suppress(OSError):  # The process has gone.
+        with suppress(OSError):  # The process may have exited meanwhile.
             call = listener.recv()
             with suppress(OSError, OverflowError):
                 opened.append(_path(call))
@@ -57,8 +60,9 @@ def _listen(listener: Listener, opened: list[str]) -> None:
 
 
 def _path(call: Notification) -> str:
-    folder, address = call.args[:2] if call.nr == syscall_nr("openat") else (CURRENT_FOLDER, call.args[0])
+    """Read a system call's path argument from the memory of the process that made it, and make it absolute."""
+    folder, address = call.args[:2] if call.nr == syscall_nr("openat") else (AT_FDCWD, call.args[0])
     with open(f"/proc/{call.pid}/mem", "rb", buffering=0) as memory:
-        name = os.pread(memory.fileno(), LONGEST_PATH, address).partition(b"\0")[0]
-    start = "cwd" if c_int(folder).value == CURRENT_FOLDER else f"fd/{c_int(folder).value}"
+        name = os.pread(memory.fileno(), PATH_MAX, address).partition(b"\0")[0]
+    start = "cwd" if c_int(folder).value == AT_FDCWD else f"fd/{c_int(folder).value}"
     return os.path.realpath(os.path.join(f"/proc/{call.pid}/{start}", os.fsdecode(name)))

@@ -1,4 +1,4 @@
-"""Scoring across a Ray cluster. Each node runs the same verifier and sandbox, on a copy of the task's files."""
+"""Scores programs on a Ray cluster. Each node runs the same verifier and sandbox, on a copy of the task's files."""
 
 import os
 import signal
@@ -17,12 +17,12 @@ from upslope.envs.sandbox.protocol import Mode
 from upslope.envs.task import Task
 from upslope.envs.verify.pool import VerifierPool
 
-MAX_PARCEL_BYTES = 4 << 30
-RETRIES = 5  # After a node or a worker is lost.
+MAX_BUNDLE_BYTES = 4 << 30
+RETRIES = 5  # How often Ray retries a request whose node or worker was lost.
 
 
-class Parcel(NamedTuple):
-    """All that a node needs, besides Upslope and the task's third-party imports."""
+class Bundle(NamedTuple):
+    """All that a node needs to score a task, apart from Upslope and the libraries that the task imports."""
 
     task: Task
     sandbox: Mode
@@ -31,17 +31,17 @@ class Parcel(NamedTuple):
     version: str
 
 
-class Remote:
-    """Stands for one place in the cluster's queue. Which node serves a request is up to Ray."""
+class RayWorker:
+    """A pool's worker that hands each request to Ray, which chooses the node."""
 
-    def __init__(self, function: Any, parcel: Any) -> None:
-        self.function, self.parcel = function, parcel
+    def __init__(self, function: Any, bundle: Any) -> None:
+        self.function, self.bundle = function, bundle
 
-    def ask(self, *request: Any) -> Any:
+    def ask(self, method: str, *args: Any) -> Any:
         import ray
 
-        try:  # In a list, the parcel stays a reference, which a node fetches only once.
-            answer = ray.get(self.function.remote([self.parcel], request))
+        try:  # Ray passes a reference inside a list as it is, so each worker fetches the bundle only once.
+            answer = ray.get(self.function.remote([self.bundle], (method, *args)))
         except (ray.exceptions.RayError, ConnectionError) as error:
             raise MachineError(f"the Ray cluster failed: {str(error).strip().splitlines()[-1]}") from None
         if isinstance(answer, Exception):
@@ -50,63 +50,65 @@ class Remote:
 
 
 @contextmanager
-def scoring_on(address: str, judges: Mapping[str, VerifierPool], sandbox: Mode, workers: int | None) -> Iterator[None]:
+def scoring_on(address: str, pools: Mapping[str, VerifierPool], sandbox: Mode, workers: int | None) -> Iterator[None]:
+    """Within the block, the pools score on the cluster at `address` instead of on this machine."""
     ray = _connect(address)
     try:
-        for judge in judges.values():
-            spec, resources = judge.task.spec, ray.cluster_resources()
+        for pool in pools.values():
+            spec, resources = pool.task.spec, ray.cluster_resources()
             if not (places := int(resources.get("GPU" if spec.grants.gpu else "CPU", 0))):
                 raise UserError(
                     f"The Ray cluster at {address} has no {'GPU' if spec.grants.gpu else 'CPU'} to score on."
                 )
             function = ray.remote(num_cpus=1, num_gpus=int(spec.grants.gpu), max_retries=RETRIES, max_calls=0)(_serve)
-            judge.enlist([Remote(function, ray.put(pack(judge.task, sandbox)))] * (workers or places), instead=True)
+            pool.enlist([RayWorker(function, ray.put(pack(pool.task, sandbox)))] * (workers or places), instead=True)
         yield
     finally:
         ray.shutdown()
 
 
-def pack(task: Task, sandbox: Mode) -> Parcel:
+def pack(task: Task, sandbox: Mode) -> Bundle:
     if task.adapter:
         raise UserError(f"--ray scores native tasks only, and {task.id} is in another tool's format.")
     paths = {file for path in (*task.folders, *task.data, *task.spec.grants.read) for file in _files_in(Path(path))}
-    if sum(path.stat().st_size for path in paths) > MAX_PARCEL_BYTES:
+    if sum(path.stat().st_size for path in paths) > MAX_BUNDLE_BYTES:
         raise UserError(
-            f"The files of {task.id} come to more than {MAX_PARCEL_BYTES >> 30} GB, too much to send to each node."
+            f"The files of {task.id} come to more than {MAX_BUNDLE_BYTES >> 30} GB, too much to send to each node."
         )
     variables = {name: os.environ[name] for name in task.spec.grants.env if name in os.environ}
-    return Parcel(task, sandbox, {str(path): path.read_bytes() for path in paths}, variables, version("upslope"))
+    return Bundle(task, sandbox, {str(path): path.read_bytes() for path in paths}, variables, version("upslope"))
 
 
-def unpack(parcel: Parcel, root: str) -> Task:
-    for path, content in parcel.files.items():
+def unpack(bundle: Bundle, root: str) -> Task:
+    """Write the bundle's files below `root`, and return its task with paths that lead there."""
+    for path, content in bundle.files.items():
         (file := Path(root + path)).parent.mkdir(parents=True, exist_ok=True)
         file.write_bytes(content)
-    task = parcel.task
+    task = bundle.task
     grants = replace(task.spec.grants, read=[root + path for path in task.spec.grants.read])
     moved = {"folders": [root + path for path in task.folders], "data": [root + path for path in task.data]}
     return replace(task, spec=replace(task.spec, grants=grants), verifier=root + task.verifier, **moved)
 
 
-_opened: dict[
-    Any, tuple[VerifierPool, Any]
-] = {}  # In a Ray worker: a judge for each parcel, and the folder of its files.
+# In a Ray worker, this holds a pool for each bundle and GPU, and the temporary folder with the bundle's files.
+_opened: dict[Any, tuple[VerifierPool, Any]] = {}
 
 
 def _serve(references: list[Any], request: tuple[Any, ...]) -> Any:
+    """Answer one request on a node. Our own errors are returned, because Ray would wrap them if they were raised."""
     import ray
 
     try:
         key = references[0], os.environ.get("CUDA_VISIBLE_DEVICES")  # Ray may give each request another GPU.
         if key not in _opened:
-            parcel: Parcel = ray.get(references[0])
-            if parcel.version != version("upslope"):
+            bundle: Bundle = ray.get(references[0])
+            if bundle.version != version("upslope"):
                 raise UserError(
-                    f"{socket.gethostname()} has Upslope {version('upslope')}, and the run has {parcel.version}."
+                    f"{socket.gethostname()} has Upslope {version('upslope')}, and the run has {bundle.version}."
                 )
-            os.environ.update(parcel.variables)
+            os.environ.update(bundle.variables)
             folder = tempfile.TemporaryDirectory(prefix="upslope-")
-            _opened[key] = VerifierPool(unpack(parcel, folder.name), parcel.sandbox, workers=1), folder
+            _opened[key] = VerifierPool(unpack(bundle, folder.name), bundle.sandbox, workers=1), folder
         return _opened[key][0].ask(*request)
     except (UserError, MachineError) as error:
         return error
@@ -126,12 +128,12 @@ def _connect(address: str) -> Any:
         ray.init(address, log_to_driver=False, logging_level="error")
     except (OSError, ValueError, OverflowError, RuntimeError) as error:
         raise UserError(f"Cannot reach a Ray cluster at '{address}' (HOST:PORT, or auto): {error}") from None
-    signal.signal(signal.SIGTERM, handler)  # Ray puts in its own.
+    signal.signal(signal.SIGTERM, handler)  # Ray has replaced our handler with its own.
     return ray
 
 
 def _files_in(path: Path) -> Iterator[Path]:
-    """Less what is hidden, and any runs or virtual environments that are kept in a task's folder."""
+    """The files at or below a path, leaving out hidden files, runs and virtual environments."""
     if path.is_file():
         yield path
     elif path.is_dir() and not any((path / mark).exists() for mark in ("run.db", "pyvenv.cfg")):

@@ -14,8 +14,9 @@ from upslope.envs.outcome import Split
 from upslope.envs.task import Task
 
 TRAIN_SEED, HELD_OUT_SEED = 0, 1
-Hooks = Callable[[str], Callable[[Any], Any] | None]  # Finds an optional function of evaluate.py.
-# No program can read this file, and the process that programs are forked from does not import it.
+Hooks = Callable[[str], Callable[[Any], Any] | None]  # This finds an optional function of evaluate.py by its name.
+# This key keeps programs from predicting the verifier's random numbers. They cannot read this file, and the forkserver
+# must never import it.
 KEY = bytes.fromhex("5768296915e1a9e8394c4b753efa551a")
 
 
@@ -28,7 +29,7 @@ def seed_verifier(purpose: str) -> int:
 
 
 class Instances:
-    """Each set is made when it is first needed, so a worker that only searches never holds the held-out one."""
+    """Each split is made when it is first needed, so a worker that only searches never holds the held-out one."""
 
     def __init__(self, task: Task, hook: Hooks) -> None:
         self.task, self.hook, self.files = task, hook, list(map(Path, task.data))
@@ -37,11 +38,13 @@ class Instances:
         self.exist = bool(task.data or hook("make_instances"))
 
     def of(self, split: Split) -> list[Any] | None:
+        """The instances of a split, or None for a task that has no instances."""
         if split == "held-out" and not (self.exist and self.held_out):
             raise UserError(f"The task {self.task.id} has no held-out instances.")
         return getattr(self, split.replace("-", "_")) if self.exist else None
 
     def beyond_search(self) -> list[Split]:
+        """The splits on which a result is worth measuring, besides the one that the search sees."""
         if not self.exist:
             return []
         splits: list[Split] = ["train"] if self.search is not self.train else []
@@ -50,7 +53,7 @@ class Instances:
 
     @cached_property
     def search(self) -> list[Any]:
-        """`sample_instances` gives smaller stand-ins, or None where the instances are small enough as they are."""
+        """A task's `sample_instances` may replace the training instances by smaller ones. It returns None if not."""
         sample = self.hook("sample_instances")
         return (sample(self.train) if sample else None) or self.train
 
@@ -70,7 +73,10 @@ class Instances:
         return self._call("make_instances", seed)
 
     def _part(self, which: int) -> list[Any]:
-        """By file; or else by instance; or else as the task cuts its one instance in two."""
+        """The training part (0) or the held-out part (1) of the user's data.
+
+        Several files are divided by file, and one file by instance. A single instance is cut in two by the task.
+        """
         if len(self.files) > 1:
             by_name = sorted(self.files, key=lambda file: (file.name, file))
             return self._call("load_instances", _divide(by_name)[which])

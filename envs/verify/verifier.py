@@ -1,10 +1,11 @@
-"""A task's evaluate.py, loaded: calling it, and turning what it returns or raises into an outcome."""
+"""Runs a program in the sandbox under a task's verifier, and turns what that returns or raises into an outcome.
+
+All of this happens in a worker's process. A native task is scored by its evaluate.py, and a task in another tool's
+format by that format's adapter.
+"""
 
 import importlib.util
 import inspect
-import json
-import math
-import numbers
 import os
 import runpy
 import signal
@@ -12,55 +13,46 @@ import statistics
 import sys
 import time
 import traceback
-from collections.abc import Callable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, TypeGuard
+from types import ModuleType
+from typing import Any
 
-import msgspec
-import numpy as np
 from msgspec.structs import replace
 
 from upslope.envs import blocks, files, formats
-from upslope.envs.errors import MachineError, UserError, suggest
-from upslope.envs.formats import survey
+from upslope.envs.errors import MachineError, UserError
 from upslope.envs.outcome import Outcome, Split, Status
-from upslope.envs.sandbox.program import Candidate, CandidateFailed, Program, Sandboxes
+from upslope.envs.sandbox.launcher import Sandboxes
+from upslope.envs.sandbox.program import Candidate, CandidateFailed, Program
 from upslope.envs.sandbox.protocol import RANDOM_SEED
 from upslope.envs.task import Limits, Task
+from upslope.envs.verify import allowlist, results
+from upslope.envs.verify.files_used import FilesUsed
 from upslope.envs.verify.instances import Instances, seed_verifier
 
-RESULT_KEYS = ("score", "metrics", "feedback", "solution", "instances", "retry")
-FEEDBACK_CHARS = 4000
 
+class Verifier(ABC):
+    """What the two kinds of verifier share. A `VerifierPool` calls the public methods by name."""
 
-class Verifier:
+    instances: Instances
+    sandboxed_source = ""  # Any code of the task's that is run in the sandbox beside each program.
+
     def __init__(self, task: Task, sandboxes: Sandboxes) -> None:
         self.task, self.sandboxes = task, sandboxes
-        path = Path(task.verifier)
-        try:
-            self.module = formats.formats()[task.adapter] if task.adapter else _import(path)
-        except (Exception, SystemExit) as error:
-            raise UserError(f"Cannot load {path}: {self._describe(error)}") from None
-        if not callable(getattr(self.module, "evaluate", None)):
-            raise UserError(f"{path} must define `evaluate(program)`.")
-        driver = formats.INSIDE / self.module.DRIVER if task.adapter else path.with_name("driver.py")
-        self.driver = files.read(driver) if _names(self.module.evaluate, "driver") else None
-        self.evaluator = "" if task.is_protected else files.read(path)  # It shares the candidate's process.
-        self.instances = Instances(replace(task, data=[]) if task.adapter else task, self._hook)
-        self.survey: survey.Survey | None = None  # It is None while it is being made.
-        if not task.is_protected:
-            self.survey = survey.of(task, sandboxes, self._try_seed)
 
     def score(self, source: str, split: Split, seeds: Sequence[int]) -> Outcome:
-        """Run a program under `evaluate`, once for each seed. It must succeed every time."""
-        if self.task.adapter and self.task.is_python and (fault := blocks.syntax_fault(source)):
-            return Outcome(Status.ERROR, feedback=fault)  # Such an evaluator might catch that, and give it a score.
+        """Run a program once for each random seed, and give the mean score. It must succeed every time."""
         instances = self.instances.of(split)
-        limits, start, outcomes = self._limits(instances), time.monotonic(), list[Outcome]()
+        limits, start = self._limits(instances), time.monotonic()
+        outcomes = []
         for seed in seeds:
             candidate, outcome = self._run(source, instances, seed, limits)
-            if candidate.killed:  # Perhaps by the machine, short of memory or shutting down. Twice, it is the program.
+            # The machine may have killed it, for lack of memory or to shut down. The second time, we blame the program.
+            if candidate.killed:
                 candidate, outcome = self._run(source, instances, seed, limits)
             if outcome.score is None:
                 return replace(outcome, seconds=time.monotonic() - start)
@@ -69,71 +61,49 @@ class Verifier:
         return replace(outcomes[0], score=mean, seconds=time.monotonic() - start)
 
     def verify(self, solution: Any) -> Outcome:
-        """Score a bare solution."""
+        """Score a solution that comes without a program."""
         if outcome := self.reverify(solution, "all" if self.task.data else "search"):
             return outcome
         raise UserError(f"{self.task.verifier} defines no `verify(solution)`, so only programs can be scored.")
 
     def reverify(self, solution: Any, split: Split = "search") -> Outcome | None:
-        """Score a solution that a search found. None where the task cannot score one by itself."""
-        if not hasattr(self.module, "verify"):
-            return None
-        instances = self.instances.of(split)
-        check = partial(self._call, self.module.verify, solution, instances=instances)
-        return self._judge(check, RANDOM_SEED, self._limits(instances))
+        """Score again a solution that a search found. The result is None if the task can only score programs."""
+        return None
 
     def picture(self, outcome: Outcome) -> bytes | None:
-        """A PNG, from `draw(figure)` of the task's picture.py, which gets the parts that it names."""
+        """A PNG of an outcome, or None if there is nothing to draw."""
         from upslope.envs import pictures
 
-        paths = [Path(folder, "picture.py") for folder in self.task.folders if not self.task.adapter]
-        if not (path := next(filter(Path.is_file, paths), None)):
-            return pictures.png(lambda figure: pictures.draw(figure, outcome.solution, outcome.vector))
-        signal.setitimer(signal.ITIMER_REAL, self.task.spec.limits.verifier_seconds)
-        try:
-            draw = runpy.run_path(str(path))["draw"]
-            parts = {"solution": outcome.solution, "results": outcome.instances, "metrics": outcome.metrics}
-            parts |= {"instances": self.instances.of("search")} if _names(draw, "instances") else {}
-            return pictures.png(partial(self._call, draw, **parts))
-        except Exception as error:
-            raise UserError(f"`draw` of {path.name} failed: {self._describe(error)}") from None
-        finally:
-            signal.setitimer(signal.ITIMER_REAL, 0)
+        return pictures.png(lambda figure: pictures.draw(figure, outcome.solution, outcome.vector))
 
     def splits(self) -> list[Split]:
         return self.instances.beyond_search()
 
-    def _try_seed(self) -> tuple[list[str], Outcome]:
-        candidate, outcome = self._run(
-            self.task.seed or formats.probe(self.task), None, RANDOM_SEED, self._limits(None)
-        )
-        return candidate.opened, outcome
+    @abstractmethod
+    def files(self) -> list[str]:
+        """The files that scores depend on, as far as is known yet, by their path from the verifier's folder."""
 
-    def _run(self, source: str, instances: list[Any] | None, seed: int, limits: Limits) -> tuple[Candidate, Outcome]:
-        def evaluate(**extras: Any) -> Any:
-            program = source if self.task.adapter else Program(candidate, "program", source, seed)
-            driver = (
-                Program(candidate, "driver", self.driver, seed if self.task.adapter else None) if self.driver else None
-            )
-            return self._call(self.module.evaluate, program, instances=instances, driver=driver, **extras)
-
-        with self.sandboxes.suiting(source + self.evaluator).start(limits) as candidate:
-            outcome = self._judge(evaluate, seed, limits)
-        return candidate, candidate.failure or outcome
+    @abstractmethod
+    def _evaluate(
+        self, candidate: Candidate, source: str, instances: list[Any] | None, program_seed: int, verifier_seed: int
+    ) -> Any:
+        """Load a program into the candidate's process, and return the verifier's result for it."""
 
     def _limits(self, instances: list[Any] | None) -> Limits:
-        """A task can say how much more work than usual some instances are, and the time limits grow with it."""
-        limits, workload = self.task.spec.limits, self._hook("workload")
-        factor = max(1.0, workload(instances)) if workload else 1.0
-        seconds = limits.seconds * (1 if self.task.exact_timeout else factor)
-        return replace(limits, seconds=seconds, verifier_seconds=limits.verifier_seconds * factor)
+        return self.task.spec.limits
 
-    def _judge(self, check: Callable[..., Any], seed: int, limits: Limits) -> Outcome:
+    def _run(self, source: str, instances: list[Any] | None, seed: int, limits: Limits) -> tuple[Candidate, Outcome]:
+        with self.sandboxes.for_source(source + self.sandboxed_source).start(limits) as candidate:
+            outcome = self._guarded(partial(self._evaluate, candidate, source, instances, seed), seed, limits)
+        return candidate, candidate.failure or outcome
+
+    def _guarded(self, check: Callable[[int], Any], seed: int, limits: Limits) -> Outcome:
+        """Call the task's code under its time limit, and decide whose fault any exception is."""
         # A score must not depend on which worker gave it, or on what that worker scored before.
-        own_seed = seed_verifier(f"score {seed}")
-        signal.setitimer(signal.ITIMER_REAL, limits.verifier_seconds)  # Unhandled, so it kills.
+        verifier_seed = seed_verifier(f"score {seed}")
         try:
-            result = check(seed=own_seed)
+            with _killed_after(limits.verifier_seconds):
+                result = check(verifier_seed)
         except (ImportError, OSError) as error:
             raise MachineError(f"the verifier failed: {self._describe(error)}") from None
         except UserError:
@@ -142,58 +112,154 @@ class Verifier:
             return Outcome(Status.ERROR, feedback=str(error))
         except (Exception, SystemExit) as error:
             if isinstance(error, AttributeError) and isinstance(error.obj, Program):
-                return Outcome(Status.ERROR, feedback=str(error))
-            deliberate = type(error) in (AssertionError, ValueError) and str(error)
-            return Outcome(Status.INVALID, feedback=_text(deliberate or self._describe(error)))
-        finally:
-            signal.setitimer(signal.ITIMER_REAL, 0)
-        return self._outcome(result if isinstance(result, dict) else {"score": result})
+                return Outcome(Status.ERROR, feedback=str(error))  # The program lacks a function that it must define.
+            is_refusal = type(error) in (AssertionError, ValueError) and str(error)
+            return results.failure(Status.INVALID, str(error) if is_refusal else self._describe(error))
+        return self._to_outcome(result)
 
-    def _outcome(self, result: dict[Any, Any]) -> Outcome:
-        if self.task.adapter and "status" in result:
-            return Outcome(Status(result["status"]), feedback=_text(result["feedback"]))
-        for key in result.keys() - RESULT_KEYS:
-            raise UserError(f"{self.task.verifier} returned the unknown key '{key}'. {suggest(str(key), RESULT_KEYS)}")
-        if result.get("retry"):
-            raise MachineError(f"the verifier says that it failed: {_text(result['retry'])}")
-        score, feedback = result.get("score"), _text(result.get("feedback") or "")
-        if not _finite(score):
-            return Outcome(Status.INVALID, feedback=feedback or _text(f"The score is not a finite number: {score!r}."))
+    def _to_outcome(self, result: Any) -> Outcome:
+        return results.to_outcome(result, self.task.verifier)
+
+    def _describe(self, error: BaseException) -> str:
+        """An exception, with the line of the verifier that it came from."""
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == self.task.verifier]
+        place = f" ({Path(self.task.verifier).name}, line {frames[-1].lineno})" if frames else ""
+        return f"{type(error).__name__}: {error}{place}"
+
+
+class NativeVerifier(Verifier):
+    """A task's evaluate.py. It runs in this process, and gets only plain data from the program."""
+
+    def __init__(self, task: Task, sandboxes: Sandboxes, used: FilesUsed) -> None:
+        super().__init__(task, sandboxes)
+        self.used = used
+        path = Path(task.verifier)
         try:
-            details = {key: _plain(result[key]) for key in ("metrics", "solution", "instances") if key in result}
-            return msgspec.convert({"status": "ok", "score": float(score), "feedback": feedback} | details, Outcome)
-        except (TypeError, ValueError, RecursionError) as error:
-            return Outcome(Status.INVALID, feedback=_text(f"The verifier's result cannot be stored: {error}"))
+            self.module = _import(path)
+        except (Exception, SystemExit) as error:
+            raise UserError(f"Cannot load {path}: {self._describe(error)}") from None
+        if not callable(getattr(self.module, "evaluate", None)):
+            raise UserError(f"{path} must define `evaluate(program)`.")
+        self.driver = files.read(path.with_name("driver.py")) if _takes(self.module.evaluate, "driver") else None
+        self.instances = Instances(task, self._hook)
+
+    def reverify(self, solution: Any, split: Split = "search") -> Outcome | None:
+        if not hasattr(self.module, "verify"):
+            return None
+        instances = self.instances.of(split)
+
+        def check(seed: int) -> Any:
+            return self._call(self.module.verify, solution, instances=instances, seed=seed)
+
+        return self._guarded(check, RANDOM_SEED, self._limits(instances))
+
+    def picture(self, outcome: Outcome) -> bytes | None:
+        """If the task has a picture.py, its `draw(figure)` does the drawing, and gets the parts that it asks for."""
+        from upslope.envs import pictures
+
+        paths = [Path(folder, "picture.py") for folder in self.task.folders]
+        if not (path := next(filter(Path.is_file, paths), None)):
+            return super().picture(outcome)
+        try:
+            with _killed_after(self.task.spec.limits.verifier_seconds):
+                draw = runpy.run_path(str(path))["draw"]
+                parts = {"solution": outcome.solution, "results": outcome.instances, "metrics": outcome.metrics}
+                if _takes(draw, "instances"):
+                    parts["instances"] = self.instances.of("search")
+                return pictures.png(partial(self._call, draw, **parts))
+        except Exception as error:
+            raise UserError(f"`draw` of {path.name} failed: {self._describe(error)}") from None
+
+    def files(self) -> list[str]:
+        return self.used.names()
+
+    def _evaluate(
+        self, candidate: Candidate, source: str, instances: list[Any] | None, program_seed: int, verifier_seed: int
+    ) -> Any:
+        program = Program(candidate, "program", source, program_seed)
+        driver = Program(candidate, "driver", self.driver) if self.driver else None
+        return self._call(self.module.evaluate, program, instances=instances, driver=driver, seed=verifier_seed)
+
+    def _limits(self, instances: list[Any] | None) -> Limits:
+        """A task's `workload` says how many times the usual work these instances are. The time limits grow as much."""
+        limits, workload = self.task.spec.limits, self._hook("workload")
+        factor = max(1.0, workload(instances)) if workload else 1.0
+        seconds = limits.seconds * (1 if self.task.exact_timeout else factor)
+        return replace(limits, seconds=seconds, verifier_seconds=limits.verifier_seconds * factor)
 
     def _hook(self, name: str) -> Callable[[Any], Any] | None:
-        """One of the task's optional functions. No program is involved yet, so a failure is the user's to mend."""
+        """An optional function of evaluate.py. No program is involved in these, so a failure is a `UserError`."""
 
         def call(subject: Any) -> Any:
             seed_verifier(f"{name} {subject}" if name == "make_instances" else name)
             try:
                 return self._call(getattr(self.module, name), subject)
             except (Exception, SystemExit) as error:
-                deliberate = type(error) is ValueError and str(error)
-                raise UserError(
-                    deliberate or f"`{name}` of {self.task.verifier} failed: {self._describe(error)}"
-                ) from None
+                if type(error) is ValueError and str(error):  # This is how a task rejects the user's data.
+                    raise UserError(str(error)) from None
+                raise UserError(f"`{name}` of {self.task.verifier} failed: {self._describe(error)}") from None
 
         return call if hasattr(self.module, name) else None
 
     def _call(self, function: Callable[..., Any], subject: Any, **extras: Any) -> Any:
-        """Pass `params` and the extras to a function that names them."""
-        extras |= {"params": self.task.spec.params} | (
-            {"task": self.task, "survey": self.survey} if self.task.adapter else {}
-        )
-        return function(subject, **{name: extra for name, extra in extras.items() if _names(function, name)})
-
-    def _describe(self, error: BaseException) -> str:
-        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == self.task.verifier]
-        return f"{type(error).__name__}: {error}" + (f" (evaluate.py, line {frames[-1].lineno})" if frames else "")
+        """Call a function of the task's with `subject`, and with those of `params` and the extras that it takes."""
+        extras["params"] = self.task.spec.params
+        return function(subject, **{name: extra for name, extra in extras.items() if _takes(function, name)})
 
 
-def _import(path: Path) -> Any:
-    os.chdir(path.parent)  # For the task's own data files and modules.
+class AdapterVerifier(Verifier):
+    """A task in another tool's format. Its adapter scores a program by calling a driver in the sandbox."""
+
+    def __init__(self, task: Task, sandboxes: Sandboxes) -> None:
+        super().__init__(task, sandboxes)
+        assert task.adapter
+        self.adapter = formats.ADAPTERS[task.adapter]
+        self.driver = files.read(self.adapter.DRIVER)
+        self.instances = Instances(replace(task, data=[]), lambda name: None)  # Its evaluator brings its own.
+        self.allowlist: allowlist.Allowlist | None = None  # It is still None during the trial run that finds it.
+        if not task.is_protected:
+            self.sandboxed_source = files.read(Path(task.verifier))
+            self.allowlist = allowlist.apply(task, sandboxes, self._trial_run)
+
+    def score(self, source: str, split: Split, seeds: Sequence[int]) -> Outcome:
+        # Another tool's evaluator might catch a syntax error, and give the program a score all the same.
+        if self.task.is_python and (fault := blocks.syntax_fault(source)):
+            return Outcome(Status.ERROR, feedback=fault)
+        return super().score(source, split, seeds)
+
+    def files(self) -> list[str]:
+        return self.allowlist.depends if self.allowlist else self.task.depends
+
+    def _evaluate(
+        self, candidate: Candidate, source: str, instances: list[Any] | None, program_seed: int, verifier_seed: int
+    ) -> Any:
+        driver = Program(candidate, "driver", self.driver, program_seed)
+        return self.adapter.evaluate(source, driver, self.task, self.allowlist.metrics if self.allowlist else None)
+
+    def _to_outcome(self, result: Any) -> Outcome:
+        if isinstance(result, Outcome):
+            return results.failure(result.status, result.feedback)
+        return super()._to_outcome(result)
+
+    def _trial_run(self) -> tuple[list[str], Outcome]:
+        """Score the seed, and return the files that were opened meanwhile along with its outcome."""
+        source = self.task.seed or self.adapter.EMPTY_PROGRAM
+        candidate, outcome = self._run(source, None, RANDOM_SEED, self.task.spec.limits)
+        return candidate.opened, outcome
+
+
+@contextmanager
+def _killed_after(seconds: float) -> Iterator[None]:
+    """Set an alarm that has no handler, and so kills this process. The pool reports that as a timeout."""
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+
+
+def _import(path: Path) -> ModuleType:
+    os.chdir(path.parent)  # A verifier finds its own data files and modules by their bare names.
     sys.path.insert(0, str(path.parent))
     sys.dont_write_bytecode = True
     spec = importlib.util.spec_from_file_location("evaluate", path)
@@ -204,27 +270,6 @@ def _import(path: Path) -> Any:
 
 
 @cache
-def _names(function: Callable[..., Any], argument: str) -> bool:
-    return argument in list(inspect.signature(function).parameters)[1:]
-
-
-def _finite(score: Any) -> TypeGuard[float]:
-    try:
-        return isinstance(score, numbers.Real) and math.isfinite(score)
-    except OverflowError:
-        return False
-
-
-def _text(value: Any) -> str:
-    return str(value)[:FEEDBACK_CHARS].encode(errors="replace").decode()
-
-
-def _plain(value: Any) -> Any:
-    """A copy that JSON can hold: arrays become lists, and numbers that are not finite become None."""
-
-    def simplify(item: Any) -> Any:
-        if isinstance(item, np.ndarray | np.generic) and item.dtype.kind != "c":
-            return item.tolist()
-        raise TypeError(f"it holds a {type(item).__name__}")
-
-    return json.loads(msgspec.json.encode(value, enc_hook=simplify))
+def _takes(function: Callable[..., Any], parameter: str) -> bool:
+    """Whether a function has a parameter of this name, after its first."""
+    return parameter in list(inspect.signature(function).parameters)[1:]

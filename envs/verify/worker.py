@@ -16,46 +16,11 @@ from typing import Any
 from upslope.envs import rpc
 from upslope.envs.errors import MachineError
 from upslope.envs.sandbox.channel import Channel, channel_to_parent, fork_by_default
-from upslope.envs.sandbox.program import Sandboxes
+from upslope.envs.sandbox.launcher import Sandboxes
 from upslope.envs.sandbox.protocol import Policy
 from upslope.envs.task import Task
-from upslope.envs.verify.verifier import Verifier
-
-
-class FilesUsed:
-    """Records which files of the task's folder the verifier imports or reads.
-
-    A run checks these files for changes. It cannot check the whole folder, which may also hold notes, logs and runs.
-    """
-
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self.read: set[str] = set()
-        self.written: set[str] = set()
-        sys.addaudithook(self._note)
-
-    def _note(self, event: str, details: tuple[Any, ...]) -> None:
-        if event == "open" and isinstance(details[0], str | os.PathLike):
-            path, _, flags = details
-            opened = self.written if flags & os.O_ACCMODE else self.read
-            opened.add(os.path.abspath(path))
-
-    def names(self) -> list[str]:
-        """Their paths from the folder, leaving out any virtual environment that is kept in it."""
-        imported = {
-            vars(module).get("__file__") for module in list(sys.modules.values()) if hasattr(module, "__dict__")
-        }
-        paths = [Path(path) for path in (self.read | imported) - self.written if isinstance(path, str)]
-        libraries = [
-            Path(prefix) for prefix in (sys.prefix, sys.base_prefix) if Path(prefix).is_relative_to(self.folder)
-        ]
-        return [
-            str(path.relative_to(self.folder))
-            for path in sorted(paths)
-            if path.is_relative_to(self.folder)
-            and path.suffix != ".pyc"
-            and not any(map(path.is_relative_to, libraries))
-        ]
+from upslope.envs.verify.files_used import FilesUsed
+from upslope.envs.verify.verifier import AdapterVerifier, NativeVerifier, Verifier
 
 
 class Handler:
@@ -71,11 +36,8 @@ class Handler:
 
     def ask(self, method: str, *args: Any) -> Any:
         """Call a method of the `Verifier`. If the verifier cannot be loaded, every call says why."""
-        assert self.sandboxes
         try:
-            self.verifier = self.verifier or Verifier(self.task, self.sandboxes)
-            if method == "files":
-                return self.verifier.survey.depends if self.verifier.survey else self.used.names()
+            self.verifier = self.verifier or self._load()
             return getattr(self.verifier, method)(*args)
         except OSError as error:
             raise MachineError(f"the sandbox failed: {error}") from None
@@ -85,6 +47,12 @@ class Handler:
         if self.sandboxes:
             self.sandboxes.close()
         os.killpg(0, signal.SIGKILL)
+
+    def _load(self) -> Verifier:
+        assert self.sandboxes
+        if self.task.adapter:
+            return AdapterVerifier(self.task, self.sandboxes)
+        return NativeVerifier(self.task, self.sandboxes, self.used)
 
 
 class WatchedChannel(Channel):

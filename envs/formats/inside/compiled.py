@@ -1,4 +1,4 @@
-"""Runs in the sandbox: builds a program, and runs it on the streams that the verifier hands over."""
+"""The driver for C++ programs. In the sandbox, it builds one and runs it on streams that the verifier hands over."""
 
 import os
 import signal
@@ -8,7 +8,7 @@ from typing import Any
 
 
 def build(compiler: list[str], source: str, seconds: float) -> str | None:
-    """The compiler's complaints, if it fails."""
+    """Compile the program to ./main. Return the compiler's messages if that fails, and otherwise None."""
     Path("main.cpp").write_text(source, errors="replace")
     environment = {"PATH": os.environ["PATH"], "TMPDIR": os.getcwd()}
     try:
@@ -22,12 +22,14 @@ def build(compiler: list[str], source: str, seconds: float) -> str | None:
         return f"The compiler took more than {seconds:g} seconds."
     if done.returncode:
         return done.stderr.decode(errors="replace")[:3000]
-    Path("main").touch(0o755)  # The sandbox lets no one change a file's mode, not even the linker.
+    # The sandbox ignores changes to a file's mode, even the linker's. So we create an executable file and copy into it.
+    Path("main").touch(0o755)
     Path("main").write_bytes(Path("linked").read_bytes())
     return None
 
 
 def run(streams: list[int], wall_seconds: float) -> dict[str, Any]:
+    """Run ./main with the two streams as its input and output, and report its exit status, CPU time and memory."""
     process = subprocess.Popen(["./main"], stdin=streams[0], stdout=streams[1], stderr=subprocess.DEVNULL, env={})
     for stream in streams:
         os.close(stream)

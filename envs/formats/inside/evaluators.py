@@ -1,9 +1,14 @@
-"""Runs in the sandbox: another tool's evaluator, on a candidate that it loads itself."""
+"""The driver for other tools' evaluators, which load the program themselves. It runs in the sandbox.
+
+Its functions return a report. A failure is reported under `lacks` for a module that the evaluator is missing, under
+`closed` for a file that it needs and cannot read, and under `error` for anything else.
+"""
 
 import asyncio
 import importlib.util
 import inspect
 import io
+import itertools
 import json
 import os
 import re
@@ -15,9 +20,9 @@ from contextlib import redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
 from typing import Any
 
-INSIDE = Path("inside").resolve()  # The stand-ins for the tools' own packages.
+INSIDE = Path("inside").resolve()  # It holds stand-ins for the tools' own packages.
 ARTIFACT_CHARS = 2000
-# The sandbox lets no one change a file's mode, so GNU ld's output is moved into a file that is born executable.
+# The sandbox ignores changes to a file's mode, so this wrapper copies ld's output into a new, executable file.
 LINKER = """#!/bin/sh
 ld "$@" || exit
 out=a.out; while [ $# -gt 0 ]; do [ "$1" = -o ] && out=$2; shift; done
@@ -27,20 +32,22 @@ state: dict[str, Any] = {}
 
 
 def load_evaluator(path: str, source: str, suffix: str) -> dict[str, Any]:
-    _settle(path, source, f"candidate_program{suffix}")
+    """Import an OpenEvolve evaluator, and report which stages of a cascade it defines."""
+    _set_up(path, source, f"candidate_program{suffix}")
     spec = importlib.util.spec_from_file_location("evaluation_module", path)
     assert spec and spec.loader
     module = state["evaluator"] = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     try:
         spec.loader.exec_module(module)
-        stages = [f"evaluate_stage{n}" for n in (1, 2, 3)]
         assert hasattr(module, "evaluate"), "it must define `evaluate(program_path)`"
     except (Exception, SystemExit) as error:
         return _failure(error)
-    return {"stages": stages[: [*(hasattr(module, name) for name in stages), False].index(False)]}
+    stages = [f"evaluate_stage{n}" for n in (1, 2, 3)]
+    return {"stages": list(itertools.takewhile(lambda name: hasattr(module, name), stages))}
 
 
 def call_evaluator(name: str, arguments: dict[str, Any]) -> dict[str, Any]:
+    """Call one of the loaded evaluator's functions on the program, and report its metrics and artifacts."""
     try:
         result = getattr(state["evaluator"], name)(state["program"], **arguments)
         result = asyncio.run(result) if inspect.iscoroutine(result) else result
@@ -57,8 +64,8 @@ def call_evaluator(name: str, arguments: dict[str, Any]) -> dict[str, Any]:
 
 
 def run_script(path: str, source: str, name: str, arguments: list[str], wanted: list[str]) -> dict[str, Any]:
-    """What the script printed, and those of the wanted JSON files that it wrote."""
-    _settle(path, source, name)
+    """Run an evaluator that is a script. Report what it printed, and those of the `wanted` JSON files that it wrote."""
+    _set_up(path, source, name)
     (out := Path("results").absolute()).mkdir()
     sys.argv = [path, *(word.format(program=state["program"], out=out, folder=Path(path).parent) for word in arguments)]
     report: dict[str, Any] = {}
@@ -76,7 +83,10 @@ def run_script(path: str, source: str, name: str, arguments: list[str], wanted: 
 
 
 def mirror(script: str, depth: int) -> str:
-    """A script's folder again, in which it can write: the script is copied, and all else around it is linked."""
+    """Give a script a writable version of its folder, and of `depth` folders above that. Return its new path.
+
+    The script itself is copied, and everything around it is linked.
+    """
     real, copy = Path(script).parents[depth], Path(".mirror").absolute()
     for name in Path(script).parts[-depth - 1 :]:
         copy.mkdir()
@@ -89,7 +99,7 @@ def mirror(script: str, depth: int) -> str:
     return str(copy)
 
 
-def _settle(evaluator: str, source: str, name: str) -> None:
+def _set_up(evaluator: str, source: str, name: str) -> None:
     """Make the sandbox look like the machine that the evaluator was written for."""
     here = os.getcwd()
     (program := Path(here, "candidate", name)).parent.mkdir()
@@ -109,16 +119,17 @@ def _settle(evaluator: str, source: str, name: str) -> None:
 
 
 def _failure(error: BaseException) -> dict[str, Any]:
+    """The report for an exception, which says whether the task or the program is at fault."""
     frames = traceback.extract_tb(error.__traceback__)
     own = [frame for frame in frames if frame.filename == state["program"]]
-    # A module that the candidate names is the candidate's own mistake, however the evaluator ran it.
+    # A missing module that the program names is the program's own mistake, however the evaluator ran it.
     if (
         isinstance(error, ModuleNotFoundError)
         and not own
         and (error.name or "").partition(".")[0] not in state["words"]
     ):
         return {"lacks": error.name}
-    # So is a closed file, unless only the evaluator names it.
+    # A closed file is the program's mistake too, unless only the evaluator names it.
     if isinstance(error, PermissionError) and not own and isinstance(error.filename, str):
         path = Path(error.filename).resolve()
         if path.name in state["text"] and path.stem not in state["words"] and path.is_file() and not _can_read(path):
@@ -128,14 +139,14 @@ def _failure(error: BaseException) -> dict[str, Any]:
 
 
 def _can_read(path: Path) -> bool:
-    """`os.access` knows nothing of the sandbox."""
+    """Try to open the file, since `os.access` does not know about the sandbox."""
     with suppress(PermissionError), path.open("rb"):
         return True
     return False
 
 
 def _plain(report: dict[str, Any]) -> dict[str, Any]:
-    """As plain data, and without the scratch folder's name, which would make prompts differ from run to run."""
+    """Turn a report into plain data, and remove the scratch folder's name, which would make prompts vary by run."""
     text = json.dumps(
         report, default=lambda value: value.tolist() if hasattr(value, "tolist") else str(value), skipkeys=True
     )

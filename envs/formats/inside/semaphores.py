@@ -1,4 +1,7 @@
-"""`multiprocessing` needs named semaphores in /dev/shm, which the sandbox keeps closed. Forks can share a pipe."""
+"""Lets `multiprocessing` work in the sandbox.
+
+Its locks are named semaphores in /dev/shm, which the sandbox keeps closed. Forked processes can share a pipe instead.
+"""
 
 import fcntl
 import importlib
@@ -9,19 +12,19 @@ import termios
 import threading
 import time
 
-RECURSIVE, MOST = 0, 4096
+RECURSIVE, MAX_VALUE = 0, 4096
 
 
 class PipeSemaphore:
-    """In place of `_multiprocessing.SemLock`. The pipe holds one byte for each unit."""
+    """A replacement for `_multiprocessing.SemLock`. The semaphore's value is the number of bytes in the pipe."""
 
-    SEM_VALUE_MAX, name = MOST, None
+    SEM_VALUE_MAX, name = MAX_VALUE, None
 
     def __init__(self, kind: int, value: int, maxvalue: int, *_: object) -> None:
         self.kind, self.maxvalue, self.held, self.owner = kind, maxvalue, 0, 0
         reader, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         self.reader, self.writer, self.handle = open(reader, "rb", 0), open(writer, "wb", 0), reader  # noqa: SIM115
-        self.writer.write(bytes(min(value, MOST)))
+        self.writer.write(bytes(min(value, MAX_VALUE)))
 
     def acquire(self, block: bool = True, timeout: float | None = None) -> bool:
         deadline = time.monotonic() + (0 if not block else 1e9 if timeout is None else timeout)

@@ -18,7 +18,7 @@ def run_shinka_eval(
     *_: Any,
     **__: Any,
 ) -> tuple[dict[str, Any], bool, str | None]:
-    """Every run is made, one after another: the options for plots, early stopping and workers have no effect."""
+    """Like ShinkaEvolve's, but all runs are made in turn. Options for plots, early stopping and workers are ignored."""
     try:
         spec = importlib.util.spec_from_file_location("program", program_path)
         assert spec and spec.loader
@@ -28,13 +28,11 @@ def run_shinka_eval(
             experiment(**(get_experiment_kwargs(n) if get_experiment_kwargs else {"seed": n + 1}))
             for n in range(num_runs)
         ]
-        faults = [
-            f"Validation failed: {reason}"
-            for valid, reason in (map(validate_fn, results) if validate_fn else [])
-            if not valid
-        ]
+        verdicts = [validate_fn(result) for result in results] if validate_fn else []
+        faults = [f"Validation failed: {reason}" for valid, reason in verdicts if not valid]
         metrics = aggregate_metrics_fn(results) if aggregate_metrics_fn else {}
-        faults += [] if math.isfinite(metrics.get("combined_score", 0.0)) else ["The score is not finite."]
+        if not math.isfinite(metrics.get("combined_score", 0.0)):
+            faults.append("The score is not finite.")
     except Exception as error:
         metrics, faults = {"combined_score": 0.0}, [f"{type(error).__name__}: {error}"]
     metrics.pop("extra_data", None)

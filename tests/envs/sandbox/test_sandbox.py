@@ -140,7 +140,7 @@ def test_no_connection_reaches_our_own_server(echo, tmp_path, kind):
             server.recv(9) if kind == "udp" else server.accept()
 
 
-def test_the_warden_cannot_be_signalled(echo):
+def test_the_forkserver_cannot_be_signalled(echo):
     assert "PermissionError" in echo.score(program("os.kill(os.getppid(), 9)")).feedback
 
 
