@@ -12,9 +12,9 @@ import numpy as np
 from fits import RULES
 from item_files import Instance
 
-USUAL_PAIRS = 20_000_000  # Of an item and a bin: a policy that looks at every bin does work in proportion.
-MAX_ITEMS = 2_000_000  # Generated ones, over all instances.
-LAGS, DEVIATIONS = 24, 4.5  # A random order is taken for a pattern about once in 5,000 times.
+USUAL_PAIRS = 20_000_000  # A policy that looks at every bin does work in proportion to the (item, bin) pairs.
+MAX_ITEMS = 2_000_000  # The most items that may be generated, over all instances.
+LAGS, DEVIATIONS = 24, 4.5  # With these, `has_pattern` is wrong about 1 in 5,000 random orders.
 
 
 def make_instances(_: int, params: dict[str, Any]) -> list[Instance]:

@@ -29,7 +29,7 @@ def first_fit(items: list[int], capacity: int) -> int:
 
 
 def _by_space(items: list[int], capacity: int, choose: Callable[[int, int], int]) -> int:
-    """`choose` picks among the sorted spaces, given the first and the last place with room."""
+    """Keep the bins sorted by free space. `choose` picks one, given the first and the last index with enough room."""
     spaces: list[int] = []
     for item in items:
         tightest = bisect_left(spaces, item)

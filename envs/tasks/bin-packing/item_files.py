@@ -13,7 +13,7 @@ from xopen import xopen
 
 MAX_ITEMS, MAX_BYTES = 1_000_000, 256 << 20
 NUMBER = re.compile(r"[-+]?(\d{1,30}[.,]?\d{0,30}|\.\d{1,30})([eE][-+]?\d\d?)?")
-Word = tuple[str, str]  # Where it stands, and its text.
+Word = tuple[str, str]  # A word's place in the file, and its text.
 
 
 @dataclass
@@ -21,11 +21,11 @@ class Instance:
     name: str
     capacity: int
     items: list[int]
-    baselines: dict[str, int] = field(default_factory=dict)  # Their bins, filled in on first use.
+    baselines: dict[str, int] = field(default_factory=dict)  # The bins that each baseline uses, once known.
 
 
 class Fault(Exception):
-    """Where in a file, and what is wrong there."""
+    """A mistake in a file. Its arguments are the place and what is wrong there."""
 
 
 def read(path: Path) -> list[Instance]:

@@ -10,7 +10,7 @@ from time import perf_counter
 from types import BuiltinFunctionType, FunctionType, MappingProxyType, ModuleType
 from typing import Any
 
-# A policy may keep this much: in all, and more for each cached object.
+# A policy may use a fixed amount of memory, plus an amount for each cached object.
 STATE_BYTES, BYTES_PER_OBJECT = 2 << 20, 4 << 10
 REQUESTS_BETWEEN_CHECKS = 10_000
 
@@ -53,7 +53,7 @@ class Replay:
             self.cache.clear()
             for cached in objects:
                 self.add(cached)
-            gc.collect()  # A module and its functions hold each other.
+            gc.collect()  # A module and its functions form a reference cycle.
 
     def add(self, new: Object) -> None:
         self.cache[new.key] = new
@@ -87,7 +87,7 @@ class Replay:
 
 
 def _bytes_held(policy: ModuleType) -> int:
-    """The size of all that the policy's variables lead to, short of libraries."""
+    """The size of all objects that can be reached from the policy's variables, not counting libraries."""
     own = vars(policy)
     seen, size, layer = {id(own), id(own["__builtins__"])}, 0, [own[name] for name in own if name[:2] != "__"]
     while layer:

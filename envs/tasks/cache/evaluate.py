@@ -18,7 +18,7 @@ from traces import Trace
 
 USUAL_REQUESTS = 50_000
 LONGEST_BATCH = 10_000
-MAX_REQUESTS = 20_000_000  # Generated ones, over all traces.
+MAX_REQUESTS = 20_000_000  # The most requests that may be generated, over all traces.
 Batch = tuple[int, list[int], list[int] | None]  # A trace's number, and its next requests: keys, and sizes.
 
 
@@ -95,7 +95,7 @@ def replay(number: int, trace: Trace, misses: list[int]) -> Generator[Batch | No
 
 
 def begin_baselines(instances: list[Trace]) -> None:
-    """They take longer than a simple policy's replay, so they are worked out once, in a process of their own."""
+    """Start the baselines. They take longer than a simple policy, so they run once, in a process of their own."""
 
     def count(new: list[Trace]) -> dict[int, dict[str, int]]:
         sizes = [np.ones(trace.footprint, np.int64) if trace.sizes is None else trace.sizes for trace in new]

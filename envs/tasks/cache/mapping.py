@@ -12,7 +12,7 @@ from typing import Any, Self
 from cachetools import Cache
 
 Policy = runpy.run_path(str(Path(__file__).with_name("policy.py")))["Policy"]
-COPIED_HITS = 8  # Of each key, at most.
+COPIED_HITS = 8  # The most hits of each key that a copy of the cache replays to its policy.
 
 
 class EvolvedCache(Cache):
@@ -47,7 +47,7 @@ class EvolvedCache(Cache):
         self._drop(key)
 
     def pop(self, key: Hashable, *default: Any, **named: Any) -> Any:
-        """Unlike a read, this is no hit."""
+        """Unlike a read, this does not count as a hit."""
         if key not in self:
             return super().pop(key, *default, **named)
         value = super().__getitem__(key)
@@ -66,7 +66,7 @@ class EvolvedCache(Cache):
         self._start_policy()
 
     def items(self) -> Any:
-        """Looking through the cache is no request."""
+        """Iterating over the cache does not count as a request."""
         return {key: Cache.__getitem__(self, key) for key in self}.items()
 
     def values(self) -> Any:
@@ -81,7 +81,7 @@ class EvolvedCache(Cache):
         return {name: value for name, value in vars(self).items() if name not in ("_policy", "_names", "_keys")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """A policy can hold anything. So a copy gets a new one, which is shown each key's arrival and last hits."""
+        """A policy's state may not be copyable, so a new policy is shown each key's arrival and latest hits."""
         vars(self).update(state)
         uses, values = self._uses, dict(self.items())
         events = [(arrival, key) for key, (arrival, _, _) in uses.items()]

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from heapq import heapify, heappop, heappush
 
 Keys = Sequence[int]
-Sizes = Sequence[int]  # By key.
+Sizes = Sequence[int]  # The size of each key's object.
 
 
 class Queue(OrderedDict[int, int]):
@@ -78,7 +78,7 @@ def lfu(keys: Keys, sizes: Sizes, capacity: int) -> int:
 
 
 def belady(keys: Keys, sizes: Sizes, capacity: int) -> int:
-    """It knows the future. With equal sizes no policy does better."""
+    """Evict the key that is next needed last. This knows the future, and with equal sizes no policy does better."""
     following, next_use = memoryview(bytearray(4 * len(keys))).cast("i"), [len(keys)] * len(sizes)
     for now in reversed(range(len(keys))):
         following[now], next_use[keys[now]] = next_use[keys[now]], now
@@ -86,7 +86,7 @@ def belady(keys: Keys, sizes: Sizes, capacity: int) -> int:
 
 
 def sieve(keys: Keys, sizes: Sizes, capacity: int) -> int:
-    passed, ahead, misses = Queue(sizes), Queue(sizes), 0  # The hand stands between the two.
+    passed, ahead, misses = Queue(sizes), Queue(sizes), 0  # SIEVE's hand points between these two queues.
     for key in keys:
         if key in ahead or key in passed:
             (ahead if key in ahead else passed)[key] = 1

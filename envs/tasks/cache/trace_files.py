@@ -89,7 +89,7 @@ def _text(path: Path, params: dict[str, Any]) -> Requests:
 
 
 def _separator(lines: list[str]) -> str | None:
-    """The one that cuts nearly every line into the same number of fields."""
+    """The separator that cuts nearly every line into the same number of fields."""
     for separator in "\t;,| ":
         widths = [len(row) for _, row in _rows(lines, separator)]
         usual, count = Counter(reversed(widths)).most_common(1)[0] if widths else (0, 0)
@@ -130,7 +130,7 @@ def _layout(rows: list[list[str]], params: dict[str, Any]) -> Layout:
         named = [n for n in used if header and header[n] == "key"] or [
             n for n in used if header and KEY_NAME.fullmatch(header[n])
         ]
-        # `id` may only number the rows. So may a key in a trace that starts with a scan, so the user is asked.
+        # An `id` column may hold row numbers, but keys in a scan look the same. So the user must choose.
         if len(named) == 1 and header[named[0]] == "id" and len(set(columns[named[0]])) == len(columns[named[0]]):
             named = [n for n in used if _may_be_key(columns[n], header[n : n + 1])]
         plausible = named or (
@@ -146,7 +146,7 @@ def _layout(rows: list[list[str]], params: dict[str, Any]) -> Layout:
 
 
 def _first_data_row(rows: list[list[str]], width: int, names: set[str]) -> int:
-    """Below any titles and the header. A header has a known name, or words where the rows below have numbers."""
+    """Skip any titles and the header, which has a known column name, or words where later rows have numbers."""
     body = [row for row in rows[min(5, len(rows) // 2) :] if len(row) == width]
     numeric = [n for n in range(width) if body and all(NUMBER.fullmatch(row[n].strip()) for row in body)]
     filled = min((sum(bool(cell.strip()) for cell in row) for row in body), default=0)

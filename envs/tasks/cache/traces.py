@@ -15,9 +15,9 @@ SMALLEST_SAMPLED_CAPACITY = 20  # In objects. Policies cannot be told apart in a
 class Trace:
     name: str
     keys: np.ndarray  # From 0 to the number of distinct keys, in an order that means nothing.
-    sizes: np.ndarray | None  # By key.
+    sizes: np.ndarray | None  # The size of each key's object.
     capacity: int
-    baselines: Future[dict[int, dict[str, int]]] | None = None  # Their misses, by `id` of the trace.
+    baselines: Future[dict[int, dict[str, int]]] | None = None  # Each baseline's misses, by the trace's `id`.
 
     @property
     def footprint(self) -> int:

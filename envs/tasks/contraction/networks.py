@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 # Lengths, and the largest dimension. "all" takes from each family in turn.
 FAMILIES = {"small": (16, 32, 8), "middle": (3, 64, 8192), "large": (3, 1024, 8)}
-EXHAUSTIVE = 6  # So many tensors that meet at one index are merged in the best order; more, greedily.
+EXHAUSTIVE = 6  # Up to this many tensors at one index are merged in the best order, and more are merged greedily.
 MAX_TENSORS = 100_000
 Label = str | int
 Legs = dict[Label, int]  # For each label of a merged tensor, how many of the original tensors in it had the label.
