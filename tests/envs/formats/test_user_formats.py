@@ -1,13 +1,15 @@
 """Task formats as plug-ins: a user's function or class, and choosing a built-in format by name."""
 
 import json
+import sys
 from pathlib import Path
+from types import ModuleType
 
 import msgspec
 import pytest
 from helpers import make_task, write_files
 
-from upslope.envs import plugins, suites
+from upslope.envs import suites
 from upslope.envs.errors import UserError
 from upslope.envs.formats.user import build_task
 from upslope.envs.loading import load_task, load_tasks, locate
@@ -48,6 +50,13 @@ def evaluate(program, params):
     return abs(program.guess() ** 2 - params["target"])
 """
 PUZZLE = "mine/format.py:puzzle"
+
+
+def importable(function):
+    """A name of the form `module:name` for a function."""
+    sys.modules["format_under_test"] = module = ModuleType("format_under_test")
+    module.format = function
+    return "format_under_test:format"
 
 
 @pytest.fixture(autouse=True)
@@ -91,14 +100,14 @@ def test_a_suite_leaves_out_a_problem_that_the_format_fails_on(capsys):
 def test_built_in_and_native_tasks_load_as_they_do_without_it():
     make_task(Path("guess"))
     assert load_tasks(["circle-packing", "guess"], format=PUZZLE) == load_tasks(["circle-packing", "guess"])
-    greedy = plugins.name_of("format", lambda folder: 1 / 0)
+    greedy = importable(lambda folder: 1 / 0)
     assert load_task(str(locate("hadamard")), format=greedy).format is None
 
 
 def test_data_goes_to_the_verifier():
     write_files(Path(), {"a.txt": "", "b.txt": ""})
     options = {"statement": "s", "direction": "max", "seed": "", "verifier": "../../mine/check.py"}
-    name = plugins.name_of("format", lambda folder: build_task(folder, data=["../../a.txt"], **options))
+    name = importable(lambda folder: build_task(folder, data=["../../a.txt"], **options))
     assert load_task("puzzles/2", format=name).data == [str(Path("a.txt").resolve())]
     assert load_task("puzzles/2", data=["b.txt"], format=name).data == [str(Path("b.txt").resolve())]
 
@@ -139,4 +148,4 @@ def built(**changes):
 )
 def test_a_wrong_format_gets_one_clear_message(format, said):
     with pytest.raises(UserError, match=said):
-        load_task("puzzles/2", format=format if isinstance(format, str) else plugins.name_of("format", format))
+        load_task("puzzles/2", format=format if isinstance(format, str) else importable(format))
