@@ -49,6 +49,14 @@ class Prompt(NamedTuple):
     prefill: str = ""  # The start of the model's turn, which the reply continues.
     earlier: Turns = ()  # Messages before the last one, such as a system prompt.
 
+    def with_system(self, text: str | None) -> "Prompt":
+        """Begin with a system message. If there is one already, the text goes before its own."""
+        if not text:
+            return self
+        if self.earlier and self.earlier[0][0] == "system":
+            return self._replace(earlier=(("system", f"{text}\n\n{self.earlier[0][1]}"), *self.earlier[1:]))
+        return self._replace(earlier=(("system", text), *self.earlier))
+
     @property
     def messages(self) -> list[dict[str, str]]:
         turns = [*self.earlier, ("user", self.user), *([("assistant", self.prefill)] if self.prefill else [])]

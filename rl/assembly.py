@@ -68,7 +68,8 @@ class Assembly:
         config, prompt = self.config, self._build("prompt")
         if prompt.plugin.is_full_form:
             return prompt.instance
-        writer = QuestionWriter(prompt, self._build("edit"), generator.size, config.context - config.reply_tokens)
+        room = config.context - config.reply_tokens
+        writer = QuestionWriter(prompt, self._build("edit"), generator.size, room, config.system)
         repairs = Repairs(self.db, config.parents, config.ahead, config.seed) if config.repair else None
         warm_start = self.scorer.solution if config.warm_start else None
         return EditPrompter(writer, self.tasks, self.population, config.seed, repairs, warm_start)

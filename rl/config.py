@@ -1,5 +1,6 @@
 """Every setting of a run, with its default. Each is a key in a YAML file and a flag."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -27,6 +28,7 @@ def about(text: str, needs: tuple[str, str] | None = None) -> Meta:
 
 TRAINING = ("training", "`upslope train`")
 OWN_MODEL = ("actor", "a model that Upslope loads itself")
+CHAT = ("actor", "a model that has a chat template")
 ENDPOINT = ("generator", "--endpoint")
 IDEATING = ("prompt", "`upslope ideate`")
 ISLANDS = ("sampler", "--sampler islands")
@@ -81,6 +83,9 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename={"f
     request: Annotated[
         dict[str, Any], about("extra fields for an endpoint's requests; null removes one", ENDPOINT)
     ] = {}
+    system: Annotated[str | None, about("a system message, which begins every prompt")] = None
+    thinking: Annotated[bool, about("let a reasoning model think before it answers", CHAT)] = True
+    chat_template_kwargs: Annotated[dict[str, Any], about("variables for the model's chat template", CHAT)] = {}
     temperature: Annotated[float, Meta(ge=0.01, le=10), about("the sampling temperature")] = 1.0
     context: Annotated[Count, about("tokens in a prompt and its reply together, at most")] = 32768
     reply_tokens: Annotated[Count, about("tokens in a reply, at most")] = 4096
@@ -186,6 +191,11 @@ ADJUSTABLE = {
     *("generator", "vllm_server", "vllm", "max_gap", "device", "dtype", "reserve_gib"),
     *("context", "reply_tokens", "thinking_tokens", "batch_tokens", "cache_tokens"),
 }
+
+
+def template_variables(thinking: bool, chat_template_kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """What a chat template is given. `enable_thinking` is the name that Qwen, SmolLM and most others have agreed on."""
+    return ({} if thinking else {"enable_thinking": False}) | dict(chat_template_kwargs)
 
 
 def as_settings(config: Config) -> Settings:

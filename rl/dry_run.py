@@ -54,11 +54,11 @@ def _prompt_size(config: Config, generator: Plugin, stack: ExitStack) -> Callabl
         generator.hook("describe", options.offered(config))
     if not generator.has_actor:
         return open_generator(config, stack).size
-    from upslope.rl.training.chat import Chat
+    from upslope.rl.training.model import ModelSettings, chat_for
 
     if (folder := Path(config.model or "")).is_dir() and not [*folder.glob("*.safetensors"), *folder.glob("*.bin")]:
         raise UserError(f"Cannot load the model '{folder}': it has no weights.")
-    chat = Chat(config.model or "")
+    chat = chat_for(config.pick(ModelSettings))
     return lambda prompt: len(chat.encode(prompt))
 
 
@@ -70,7 +70,7 @@ def _write_first_prompts(
         return
     offered = validation.before_the_run(config, problems)
     prompt, edit_format = plugins["prompt"].build(offered), plugins["edit"].build(offered)
-    writer = QuestionWriter(prompt, edit_format, size, config.context - config.reply_tokens)
+    writer = QuestionWriter(prompt, edit_format, size, config.context - config.reply_tokens, config.system)
     for problem in problems:
         seed, random = validation.as_attempt(problem), Random(0)
         edit = writer.edit(problem.task, seed, random)

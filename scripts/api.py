@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from upslope.envs import plugins
 from upslope.envs.errors import MachineError, UserError
+from upslope.envs.formats.user import build_task
 from upslope.envs.loading import load_tasks
 from upslope.envs.outcome import Outcome, Split
 from upslope.envs.suites import members
@@ -31,6 +32,7 @@ __all__ = [
     "Refinement",
     "Reply",
     "UserError",
+    "build_task",
     "evaluate",
     "export",
     "ideate",

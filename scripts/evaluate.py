@@ -17,7 +17,7 @@ from upslope.terminal import Answer, table
 SETTINGS = (
     "task param data timeout format seed steps parents samples edit prompt sampler refiner details tune warm_start"
 )
-MODEL = "temperature context reply_tokens thinking_tokens"
+MODEL = "system thinking chat_template_kwargs temperature context reply_tokens thinking_tokens"
 MACHINE = "device dtype generator vllm_server vllm cache_tokens workers ray sandbox"
 
 

@@ -27,7 +27,7 @@ COMMON = (
     "config",
 )
 METAVARS = {"task": "TASK", "data": "PATH", "out": "RUN", "from": "RUN", "model": "MODEL", "checkpoint": "PATH"}
-METAVARS |= {"endpoint": "URL", "vllm_server": "URL", "ray": "ADDRESS", "target": "SCORE"}
+METAVARS |= {"endpoint": "URL", "vllm_server": "URL", "ray": "ADDRESS", "target": "SCORE", "system": "TEXT"}
 METAVARS |= {"words": "FILE", "embedder": "MODEL", "code_model": "MODEL", "code_endpoint": "URL"}
 METAVARS |= dict.fromkeys(["key_variable", "report_to", "preset", *options.PLUGINS], "NAME")
 
@@ -64,7 +64,7 @@ def typed(args: argparse.Namespace) -> Settings:
     """The settings on the command line, as `upslope.api` takes them."""
     known = {*options.fields(), "config"}
     flags = {name: value for name, value in vars(args).items() if name in known and value is not None}
-    for name in flags.keys() & {"param", "request", "shaping", "vllm"}:
+    for name in flags.keys() & {"param", "request", "shaping", "vllm", "chat_template_kwargs"}:
         pairs = dict(_pair(name, word) for word in flags[name])
         # A parameter stays text here. It is converted to the type that its task declares.
         flags[name] = pairs if name == "param" else {key: _json_or_text(value) for key, value in pairs.items()}

@@ -20,7 +20,7 @@ from upslope.rl.types import Problem
 STEPS, SEEDS, K = 10, 5, 5
 # An adapter has learnt one way of being asked, so by default it is asked in that way.
 INHERITED = {"parents", "samples", "edit", "prompt", "details", "reply_tokens", "temperature", "sampler", "mean_rank"}
-INHERITED |= {"warm_start", "repair", "restart_after", "refiner"}
+INHERITED |= {"warm_start", "repair", "restart_after", "refiner", "system", "thinking", "chat_template_kwargs"}
 
 
 def evaluate(
@@ -85,7 +85,7 @@ def _inherited(adapter: Path, given: Settings, task: Task) -> Settings:
     with Run.open(adapter.parent.parent) as run:
         plugin_records.make_importable(plugin_records.stored(run.db))
         own = run.config.extra | {key: value for key, value in as_settings(run.config).items() if key in INHERITED}
-    own = {key: value for key, value in own.items() if key in options.fields()}
+    own = {key: value for key, value in own.items() if key in options.fields() and value is not None}
     if given.get("edit", own["edit"]) == own["edit"]:
         return own if _suits(own, given, task) else {}
     del own["reply_tokens"]

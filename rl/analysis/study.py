@@ -65,9 +65,8 @@ def conduct(
     reference = study.against or ("frozen" if "frozen" in study.arms else next(iter(study.arms)))
     if reference not in study.arms:
         raise UserError(f"{path}: `against` names no arm. {suggest(reference, study.arms)}")
-    formats = {job.cell.arm: job.settings.get("format") for job in work}
     testing = {
-        (arm, id, name): _under(task, formats[arm], test, path)
+        (arm, id, name): _under(task, test, path)
         for (arm, id), task in tasks.items()
         for name, test in study.tests.items()
     }
@@ -133,11 +132,13 @@ def _arm(study: Study, name: str, path: Path, flags: Settings) -> tuple[Settings
     return ({} if settings.keys() & LIMITS else {"steps": 40}) | settings, kind == "trained"
 
 
-def _under(task: Task, format: str | None, test: Test, path: Path) -> tuple[Task, Split]:
+def _under(task: Task, test: Test, path: Path) -> tuple[Task, Split]:
     data = [str(path.parent / each) for each in test.data]
     timeout = task.spec.limits.seconds if task.exact_timeout else None
     split: Split = "all" if data else "held-out"
-    return load_tasks([task.name], task.spec.params | test.param, data or task.data, timeout, format=format)[0], split
+    return load_tasks([task.name], task.spec.params | test.param, data or task.data, timeout, format=task.format)[
+        0
+    ], split
 
 
 def _tested(folder: Path, task: Task, split: Split) -> float | None:

@@ -175,17 +175,17 @@ def _write(run: Run, task: Task, checked: Checked, folder: Path, insist: bool = 
         }
     warning = "" if repeats else DOES_NOT_REPEAT.format(score=attempt.score)
     contents = {f"program{task.suffix}": runnable(task, attempt.source or "", warning).encode()}
-    contents |= _helpers(run, task, folder, insist)
+    contents |= _helpers(task, folder, insist)
     if details.solution is not None:
         contents[SOLUTION] = (json.dumps({"task": task.id, "solution": details.solution}, indent=2) + "\n").encode()
     write_result(folder, result, contents, insist)
     return result
 
 
-def _helpers(run: Run, task: Task, folder: Path, insist: bool) -> dict[str, bytes]:
+def _helpers(task: Task, folder: Path, insist: bool) -> dict[str, bytes]:
     """The files that go with a program, as they are now. If the task has gone, those of an earlier export stay."""
     try:
-        now = task if task.adapter or (run.config.format and not task.is_built_in) else load_task(task.name)
+        now = task if task.adapter or task.has_user_format else load_task(task.name)
     except UserError:
         return {name: (folder / name).read_bytes() for name in task.spec.exports if (folder / name).is_file()}
     folders = [*map(Path, now.folders), Path(sandbox.__file__).parent]
@@ -206,7 +206,7 @@ def _reproduction(run: Run, task: Task) -> dict[str, str]:
         *(["--data", *config.data, "--split", "search"] if config.data else []),
     ]
     options += ["--timeout", str(config.timeout)] if config.timeout else []
-    options += ["--format", config.format] if config.format else []
+    options += ["--format", task.format] if task.format else []
     limit = ["--steps", str(max(run.db.last_step(), 0))] if not config.strategy else []
     return {
         "version": version("upslope"),

@@ -27,9 +27,12 @@ START_NOTE = "The global variable `START` holds the current program's solution, 
 class QuestionWriter:
     """Writes the question for one parent. It needs no run, so a dry run uses it too."""
 
-    def __init__(self, prompt: Bound, edit_format: Bound, size: Callable[[Prompt], int], room: int) -> None:
+    def __init__(
+        self, prompt: Bound, edit_format: Bound, size: Callable[[Prompt], int], room: int, system: str | None = None
+    ) -> None:
         """`room` is the number of tokens that a prompt may have."""
         self.prompt, self.edit_format, self.size, self.room = prompt, edit_format, size, room
+        self.system = system
 
     def edit(self, task: Task, parent: Attempt, random: Random) -> Edit:
         """An empty parent, which a task without a seed starts from, can only be written anew."""
@@ -55,7 +58,9 @@ class QuestionWriter:
         def whole(written: Any, prefill: str = edit.prefill) -> Prompt:
             *earlier, (_, user) = self._turns(written)
             fence = f"```{task.spec.language}\n" if edit.prefill else ""
-            return Prompt("\n\n".join(filter(None, [user, *ending])), fence + prefill, tuple(earlier))
+            return Prompt("\n\n".join(filter(None, [user, *ending])), fence + prefill, tuple(earlier)).with_system(
+                self.system
+            )
 
         def fits(written: Any, prefill: str = edit.prefill) -> bool:
             return self.size(whole(written, prefill)) <= room

@@ -15,7 +15,7 @@ from upslope.envs.errors import UserError
 from upslope.envs.loading import load_task
 from upslope.envs.task import BUILT_IN, Task
 from upslope.envs.verify.pool import VerifierPool
-from upslope.rl import defaults, options, registry
+from upslope.rl import defaults, options
 from upslope.rl.config import ADJUSTABLE, LIMITS, Config, Settings, as_config, as_settings
 from upslope.rl.runs import plugin_records, rechecking
 from upslope.rl.runs.folders import read_result
@@ -72,7 +72,8 @@ def settings(run: Run, given: Settings, learns: bool) -> Config:
     given.pop("preset", None)  # Its settings are compared, so its name does not matter.
     for name in sorted(given.keys() - TASK_SETTINGS - (ADJUSTABLE - {"generator"})):
         if given[name] != before[name] and not _may_stand_in(run, name, given):
-            raise Refused(run, f"its {name} is {before[name]}, not {given[name]}")
+            had = "it was made with the generator" if name == "generator" else f"its {name} is"
+            raise Refused(run, f"{had} {before[name]}, not {given[name]}")
     given["param"] = run.config.param | given.get("param", {})
     if given.keys() & LIMITS:  # New limits replace all of the old ones.
         before |= dict.fromkeys(LIMITS)
@@ -177,10 +178,10 @@ def as_it_is_now(run: Run, task: Task) -> Task | None:
     """
     config = run.config
     with suppress(UserError):
-        if registry.is_custom(config.format) and not task.is_built_in:
+        if task.has_user_format:
             now = task
         else:
-            now = load_task(task.name, config.param, config.data, config.timeout, format=config.format)
+            now = load_task(task.name, config.param, config.data, config.timeout, format=task.format)
         # Upgrades touch the built-in tasks' files, and raise their version when scores change meaning.
         if now.id == task.id and (CODE if now.is_built_in else {"seed"}).issuperset(changes(run, now)):
             return now

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from upslope.rl.training import checkpoints, memory_plan
 from upslope.rl.training.chat import Chat
-from upslope.rl.training.model import Model, ModelSettings, describe, gpu_memory, release_memory
+from upslope.rl.training.model import Model, ModelSettings, chat_for, describe, gpu_memory, release_memory
 
 CPU_SHARE = 0.1  # vLLM checks a share of the host's memory too, though its cache there has a fixed size.
 
@@ -23,7 +23,7 @@ class Actor:
 
     @cached_property
     def chat(self) -> Chat:
-        return Chat(self.settings.model)
+        return chat_for(self.settings)
 
     @cached_property
     def model(self) -> Model:

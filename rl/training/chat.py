@@ -2,11 +2,14 @@
 
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from datetime import date
 from functools import cache, lru_cache
+from typing import Any
 
 import transformers
+from jinja2 import TemplateError
 from transformers import AutoConfig, AutoTokenizer, GenerationConfig
 
 from upslope.buffers.records import Prompt
@@ -19,8 +22,13 @@ transformers.logging.set_verbosity_error()
 transformers.logging.set_tqdm_hook(lambda bar, args, options: bar(*args, **options | {"disable": True}))
 
 
+# Some templates tell the model the date. A real one would change the prompts of a run that is continued the next day.
+TODAY = date(2026, 1, 1)
+
+
 class Chat:
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, variables: Mapping[str, Any] = {}) -> None:
+        """`variables` are for the chat template."""
         with loading(f"the model '{name}'"):
             self.tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
             listed = GenerationConfig.from_model_config(AutoConfig.from_pretrained(name, trust_remote_code=False))
@@ -29,6 +37,9 @@ class Chat:
         ends = listed.eos_token_id if isinstance(listed.eos_token_id, list) else [listed.eos_token_id]
         self.ends: set[int] = {self.tokenizer.eos_token_id, *ends} - {None}
         self.reasons = "</think>" in str(self.tokenizer.chat_template) or "</think>" in self.tokenizer.get_added_vocab()
+        if variables.get("enable_thinking") is False and "enable_thinking" in str(self.tokenizer.chat_template):
+            self.reasons = False
+        self.variables = {"strftime_now": TODAY.strftime, **variables}
         self.encode = lru_cache(maxsize=64)(self._encode)
         self.text_of = cache(lambda token: self.tokenizer.decode([token]))
 
@@ -40,12 +51,11 @@ class Chat:
         if not self.tokenizer.chat_template:
             texts = [*(text for _, text in prompt.earlier), prompt.user, prompt.prefill]
             return self.tokenizer.encode("\n\n".join(texts))
-        text = self.tokenizer.apply_chat_template(
-            prompt.messages,
-            tokenize=False,
-            add_generation_prompt=not prompt.prefill,
-            continue_final_message=bool(prompt.prefill),
-        )
+        ending = {"add_generation_prompt": not prompt.prefill, "continue_final_message": bool(prompt.prefill)}
+        try:
+            text = self.tokenizer.apply_chat_template(prompt.messages, **self.variables | ending | {"tokenize": False})
+        except TemplateError as error:  # Some take no system message, or insist that the roles alternate.
+            raise UserError(f"The model's chat template refuses the prompt: {error}") from None
         return self.tokenizer.encode(text, add_special_tokens=False)
 
 

@@ -12,6 +12,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, GenerationConfig
 
 from upslope.envs.errors import MachineError, UserError
 from upslope.envs.machine import usable_cores
+from upslope.rl.config import template_variables
 from upslope.rl.training import kernels, prefix_attention
 from upslope.rl.training.chat import Chat, loading
 from upslope.rl.training.memory_plan import Shape
@@ -25,6 +26,12 @@ class ModelSettings(NamedTuple):
     seed: int
     lora_rank: int
     lora_alpha: int
+    thinking: bool
+    chat_template_kwargs: dict[str, Any]
+
+
+def chat_for(settings: ModelSettings) -> Chat:
+    return Chat(settings.model, template_variables(settings.thinking, settings.chat_template_kwargs))
 
 
 def has_gpu() -> bool:
@@ -81,7 +88,7 @@ class Model:
         if "OMP_NUM_THREADS" not in os.environ:  # torch counts the host's cores, whatever a container may use.
             torch.set_num_threads(min(torch.get_num_threads(), usable_cores()))
         self.device = _gpu() if settings.device == "cuda" else torch.device("cpu")
-        self.chat = chat or Chat(settings.model)
+        self.chat = chat or chat_for(settings)
         with loading(f"the model '{settings.model}'"), memory_explained("choose a smaller --model"):
             self.network = AutoModelForCausalLM.from_pretrained(
                 settings.model, dtype=settings.dtype, device_map=self.device, trust_remote_code=False

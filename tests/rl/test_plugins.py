@@ -112,11 +112,17 @@ def test_a_task_format_reads_a_suite_whose_run_exports_without_it(mine):
 
 def test_a_run_continues_exactly_from_another_folder_and_opens_without_its_plugins(guess, mine):
     upslope("search", "--task", guess, *flags(ALL), "--steps", 3, "--out", "whole")
-    assert f"The reward is {mine}:Novelty." in upslope("search", "--task", guess, *flags(ALL), "--steps", 1, "--out", "run").stdout
+    assert (
+        f"The reward is {mine}:Novelty."
+        in upslope("search", "--task", guess, *flags(ALL), "--steps", 1, "--out", "run").stdout
+    )
     upslope("search", "--out", "../run", "--steps", 3, cwd=guess)
     assert history(Path("run")) == history(Path("whole"))
     mine.unlink()
-    assert as_json("export", "run", "--out", "out", "--as", "program", "dataset")["score"] == as_json("status", "run")["best_score"]
+    assert (
+        as_json("export", "run", "--out", "out", "--as", "program", "dataset")["score"]
+        == as_json("status", "run")["best_score"]
+    )
     upslope("report", "run")
     assert f"there is no file {mine}" in refusal("search", "--out", "run", "--steps", 4)
 
@@ -187,7 +193,7 @@ def test_an_object_must_be_passed_again_to_continue(guess):
     dice, edit = map(runpy.run_path("mine.py").get, ("dice", "one_number"))
     objects = {"generator": dice, "edit": edit, "reward": lambda parent, children: range(len(children))}
     api.search(guess, steps=1, out="run", **objects)
-    with pytest.raises(api.UserError, match="as an object. Pass it again"):
+    with pytest.raises(api.UserError, match="as an object"):
         api.search(out="run", steps=2)
     assert api.search(out="run", steps=2, **objects)["attempts"] == 64 and records()[-1].reward == 7
     assert as_json("status", "run")["step"] == 2

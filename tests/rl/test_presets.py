@@ -77,7 +77,9 @@ def test_a_file_may_be_shared_but_must_not_change_the_method_in_vain(guess, serv
     Path("c.yaml").write_text("learning_rate: 0.1\ncache_tokens: 99\nsampler: puct\nmean_rank: 3\nsteps: 0")
     api.search(guess, endpoint=server.url, config="c.yaml", out="run")
     Path("c.yaml").write_text("sampler: puct\nmean_rank: 5")
-    assert "--mean-rank has no effect" in refusal("search", "--task", guess, "--endpoint", server.url, "--config", "c.yaml")
+    assert "--mean-rank has no effect" in refusal(
+        "search", "--task", guess, "--endpoint", server.url, "--config", "c.yaml"
+    )
 
 
 @pytest.mark.parametrize("more", [{}, {"edit": "line", "tune": False}, {"edit": "line", "sampler": "islands"}])
@@ -103,7 +105,9 @@ def test_help_leads_with_a_dozen_settings_and_has_them_all():
     text = upslope("train", "--help").stdout
     first = re.findall(r"^  (--[\w-]+)", text.partition("common settings:")[2].partition("\n\n")[0], re.M)
     assert len(first) == 12 and first[0] == "--task" and text.index("--task TASK") < 40
-    assert all(options.flag(name) in text for name, field in options.fields().items() if "ideate" not in str(field.needs))
+    assert all(
+        options.flag(name) in text for name, field in options.fields().items() if "ideate" not in str(field.needs)
+    )
 
 
 def test_the_product_works_without_its_small_folder(guess, server, tiny, monkeypatch):
@@ -111,7 +115,10 @@ def test_the_product_works_without_its_small_folder(guess, server, tiny, monkeyp
     shutil.copytree(Path(api.__file__).parent, "cut/upslope", ignore=shutil.ignore_patterns("small"))
     monkeypatch.setenv("PYTHONPATH", str(Path("cut").resolve()))
     assert "There is no edit called 'line'" in refusal("search", "--task", guess, "--edit", "line")
-    assert "The preset is default." in upslope("train", "--task", guess, "--model", tiny, "--reply-tokens", 90, "--steps", 1).stdout
+    assert (
+        "The preset is default."
+        in upslope("train", "--task", guess, "--model", tiny, "--reply-tokens", 90, "--steps", 1).stdout
+    )
     upslope("ideate", "--task", guess, "--endpoint", server.url, "--strategy", "repeated", "--solutions", 2)
     upslope("check", "circle-packing")
     for run in ("runs/guess", "moves"):
