@@ -17,7 +17,6 @@ from upslope.rl.prompts.prompter import QuestionWriter
 from upslope.rl.small import line
 
 MODEL = MACHINE["cpu"]["model"]
-PLUGINS = {"prompt": "standard", "edit": "line"}
 LONG_LAYERS = 6
 QWEN3_4B = {"hidden_size": 2560, "intermediate_size": 9728, "num_hidden_layers": 36, "tie_word_embeddings": True}
 QWEN3_4B |= {"num_attention_heads": 32, "num_key_value_heads": 8, "head_dim": 128, "vocab_size": 151936}
@@ -30,8 +29,7 @@ def step(dtype: str = "float32") -> float:
     (task,), chat, random = load_tasks(["circle-packing"]), Chat(MODEL), Random(0)
     parent = Attempt(0, task.id, "seed", source=task.seed)
     preset = options.gather({"preset": "small-lines"})
-    built = (registry.load(kind, name).build(preset | {"warm_start": False}) for kind, name in PLUGINS.items())
-    writer = QuestionWriter(*built, size=lambda _: 0, room=100)
+    writer = QuestionWriter(registry.load("prompt", "standard").build(preset), size=lambda _: 0, room=100)
 
     def prompt() -> list[int]:
         return chat.encode(

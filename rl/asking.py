@@ -94,6 +94,8 @@ def _read(question: Question, reply: Reply, id: int, seed: int, failed: Answer |
     tries = 1
     if failed:
         reply, tries = reply._replace(tokens=reply.tokens + failed.reply.tokens), failed.tries + 1
+    if reply.failure:
+        return Answer(reply, None, reply.failure, tries)
     try:
         return Answer(reply, question.read(reply, random_for(seed, "child", id)), tries=tries)
     except NoEdit as reason:

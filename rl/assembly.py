@@ -69,10 +69,10 @@ class Assembly:
         if prompt.plugin.is_full_form:
             return prompt.instance
         room = config.context - config.reply_tokens
-        writer = QuestionWriter(prompt, self._build("edit"), generator.size, room, config.system)
+        writer = QuestionWriter(prompt, generator.size, room, config.system)
         repairs = Repairs(self.db, config.parents, config.ahead, config.seed) if config.repair else None
         warm_start = self.scorer.solution if config.warm_start else None
-        return EditPrompter(writer, self.tasks, self.population, config.seed, repairs, warm_start)
+        return EditPrompter(self._build("edit"), writer, self.tasks, self.population, config.seed, repairs, warm_start)
 
     def _new_sampler(self, task: str) -> Sampler:
         plugin = self.plugins["sampler"]

@@ -17,7 +17,7 @@ from upslope.rl import options, registry
 from upslope.rl.config import Config, as_settings
 from upslope.rl.generators import open_generator
 from upslope.rl.options import Command
-from upslope.rl.prompts.prompter import QuestionWriter
+from upslope.rl.prompts.prompter import QuestionWriter, edit_of
 from upslope.rl.registry import Plugin
 from upslope.rl.runs import launch, validation
 from upslope.rl.runs.run import locked
@@ -70,10 +70,10 @@ def _write_first_prompts(
         return
     offered = validation.before_the_run(config, problems)
     prompt, edit_format = plugins["prompt"].build(offered), plugins["edit"].build(offered)
-    writer = QuestionWriter(prompt, edit_format, size, config.context - config.reply_tokens, config.system)
+    writer = QuestionWriter(prompt, size, config.context - config.reply_tokens, config.system)
     for problem in problems:
         seed, random = validation.as_attempt(problem), Random(0)
-        edit = writer.edit(problem.task, seed, random)
+        edit = edit_of(edit_format, problem.task, seed, random)
         writer.question(problem.task, seed, edit, edit.base or seed.program, random)
 
 

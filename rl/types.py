@@ -69,6 +69,7 @@ class Reply(NamedTuple):
     tokens: int
     truncated: bool = False
     rollout: Rollout | None = None  # Only a model of our own gives one, and only such a model can be trained.
+    failure: str = ""  # Why there is no usable text, as when a server filtered the prompt. It becomes the feedback.
 
 
 class ModelInfo(NamedTuple):

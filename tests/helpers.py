@@ -223,7 +223,7 @@ def plugin(kind, name, **settings):
 
 def prompt_for(task, parent, edit, numbers, details=True, room=10**6):
     """The product's own prompt for an edit. `room` is in characters."""
-    writer = QuestionWriter(plugin("prompt", "standard", details=details), None, characters, room)
+    writer = QuestionWriter(plugin("prompt", "standard", details=details), characters, room)
     return writer.question(task, parent, edit, parent.program, numbers).prompt
 
 

@@ -33,6 +33,7 @@ class Ideation:
     seed: int
     attempts: int | None
     edit: str
+    system: str | None
     context: int
     reply_tokens: int
     # How words are chosen
@@ -51,12 +52,13 @@ class Ideation:
     request: dict[str, Any]
     concurrency: int
     device: str
+    thinking: bool
 
     def __post_init__(self) -> None:
         self.task, self.db = self.problems[0].task, self.programs.db
         self.dictionary = word_lists.dictionary(self.words, self.stimuli)
         self.embeddings = Embeddings(self.db, self.task, self.embedder)
-        self.thinking = self.coding = self._waypoints(self.edit)
+        self.designing = self.coding = self._waypoints(self.edit)
         self.coder: Generator | None = None
         if self.code_model or self.code_endpoint:
             config = self._config_for_code()
@@ -87,8 +89,8 @@ class Ideation:
         interview = Interview(self.db, self.policy, self.seed, self.db.last_step() + 1)
         chosen = self._choose_words(keys, interview, steers=self.strategy == "rsdict-sf" and done >= self.warm_up)
         self.db.note({f"stimuli/{key.id}": each for key, each in chosen.items()})
-        asked = {str(key.id): self.thinking.design(observations(self.db, each)) for key, each in chosen.items()}
-        designs = interview.ask("design", self._fitting(asked))
+        asked = {str(key.id): self.designing.design(observations(self.db, each)) for key, each in chosen.items()}
+        designs = interview.ask("design", self._ready(asked))
         questions = {}
         for n, key in enumerate(keys):
             if (design := designs[str(key.id)]).value:
@@ -98,7 +100,7 @@ class Ideation:
                 question = replace(asked[str(key.id)], what="design", answer=design)
             # The solutions of a step share their words, so they share the tokens that were spent on them too.
             questions[key] = replace(question, tries=TRIES, tokens=(interview.tokens + n) // len(keys))
-        return self._fitting(questions)
+        return self._ready(questions)
 
     def _choose_words(self, keys: Sequence[Key], interview: Interview, steers: bool) -> dict[Key, list[str]]:
         """Each solution's words are drawn at random. With steering, they are the most promising of a few such draws."""
@@ -121,13 +123,16 @@ class Ideation:
 
     def _observe(self, words: Sequence[str], interview: Interview) -> None:
         """The first two questions depend on the word alone, so each word is asked about once in a run."""
-        found = interview.ask("properties", self._fitting({word: self.thinking.properties(word) for word in words}))
-        asked = {word: self.thinking.observation(word, each.value) for word, each in found.items() if each.value}
-        answers = interview.ask("observation", self._fitting(asked))
+        found = interview.ask("properties", self._ready({word: self.designing.properties(word) for word in words}))
+        asked = {word: self.designing.observation(word, each.value) for word, each in found.items() if each.value}
+        answers = interview.ask("observation", self._ready(asked))
         self.db.note({f"word/{word}": answer.value for word, answer in answers.items() if answer.value})
 
-    def _fitting[Name](self, questions: dict[Name, Question]) -> dict[Name, Question]:
-        """A server's prompts are not checked, as we have only a generous bound on their length."""
+    def _ready[Name](self, questions: dict[Name, Question]) -> dict[Name, Question]:
+        """Add the system message, and check the length. For a server we have only a generous bound, so we do not."""
+        questions = {
+            name: replace(each, prompt=each.prompt.with_system(self.system)) for name, each in questions.items()
+        }
         ours = [each for each in questions.values() if not self.endpoint and not each.generator]
         if any(self.policy.size(each.prompt) + self.reply_tokens > self.context for each in ours):
             raise UserError(
@@ -149,6 +154,7 @@ class Ideation:
             "seed": self.seed,
             "request": self.request,
             "concurrency": self.concurrency,
+            "thinking": self.thinking,
         }
         given |= {} if given["endpoint"] else {"generator": "transformers", "device": self.device}
         return defaults.complete(

@@ -27,19 +27,9 @@ START_NOTE = "The global variable `START` holds the current program's solution, 
 class QuestionWriter:
     """Writes the question for one parent. It needs no run, so a dry run uses it too."""
 
-    def __init__(
-        self, prompt: Bound, edit_format: Bound, size: Callable[[Prompt], int], room: int, system: str | None = None
-    ) -> None:
+    def __init__(self, prompt: Bound, size: Callable[[Prompt], int], room: int, system: str | None = None) -> None:
         """`room` is the number of tokens that a prompt may have."""
-        self.prompt, self.edit_format, self.size, self.room = prompt, edit_format, size, room
-        self.system = system
-
-    def edit(self, task: Task, parent: Attempt, random: Random) -> Edit:
-        """An empty parent, which a task without a seed starts from, can only be written anew."""
-        edit = (self.edit_format if parent.source else rewrite.edit)(task, without_start(parent), random)
-        if not isinstance(edit, Edit):
-            raise self.edit_format.wrong_result(edit, "an `api.Edit`")
-        return edit
+        self.prompt, self.size, self.room, self.system = prompt, size, room, system
 
     def question(
         self,
@@ -101,6 +91,7 @@ class EditPrompter:
 
     def __init__(
         self,
+        edit_format: Bound,
         writer: QuestionWriter,
         tasks: Sequence[Task],
         programs: Population,
@@ -110,7 +101,7 @@ class EditPrompter:
     ) -> None:
         """`warm_start` gives a parent's solution, in a run whose children start from it."""
         self.writer, self.tasks, self.programs = writer, {task.id: task for task in tasks}, programs
-        self.seed, self.repairs, self.warm_start = seed, repairs, warm_start
+        self.edit_format, self.seed, self.repairs, self.warm_start = edit_format, seed, repairs, warm_start
 
     def questions(self, parents: Mapping[Key, Attempt]) -> dict[Key, Question]:
         best = cache(lambda task: list(map(without_start, self.programs.top(task, OTHERS + 1))))
@@ -124,10 +115,10 @@ class EditPrompter:
             notes.append(failure_note(failed))
         random = random_for(self.seed, "edit", key.id)
         try:
-            edit = self.writer.edit(task, parent, random)
+            edit = edit_of(self.edit_format, task, parent, random)
         except NoEdit:  # A program from another run may offer this format nothing to edit. The seed always does.
             parent = self.programs.seeds[task.id]
-            edit = self.writer.edit(task, parent, random)
+            edit = edit_of(self.edit_format, task, parent, random)
         base = edit.base or parent.program
         if self.warm_start and not edit.base and (start := literal(solution := self.warm_start(parent))):
             base = Program(base.code, start)
@@ -135,6 +126,14 @@ class EditPrompter:
             notes.append(START_NOTE.format(shape))
         others = [other for other in best if other.id != parent.id and other.source][:OTHERS]
         return self.writer.question(task, parent, edit, base, random, others, notes)
+
+
+def edit_of(edit_format: Bound, task: Task, parent: Attempt, random: Random) -> Edit:
+    """An empty parent, which a task without a seed starts from, can only be written anew."""
+    edit = (edit_format if parent.source else rewrite.edit)(task, without_start(parent), random)
+    if not isinstance(edit, Edit):
+        raise edit_format.wrong_result(edit, "an `api.Edit`")
+    return edit
 
 
 def without_start(attempt: Attempt) -> Attempt:

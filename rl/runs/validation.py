@@ -10,6 +10,7 @@ from upslope.envs.errors import UserError
 from upslope.rl import effects, options, registry
 from upslope.rl.config import Config, Settings
 from upslope.rl.options import Command
+from upslope.rl.prompts.prompter import edit_of
 from upslope.rl.registry import Plugin
 from upslope.rl.runs import tracking
 from upslope.rl.types import NoEdit, Problem
@@ -86,7 +87,7 @@ def _check_seeds_can_be_edited(edit: registry.Bound, problems: Sequence[Problem]
     for problem in problems:
         try:
             if problem.task.seed:
-                edit(problem.task, as_attempt(problem), Random(0))
+                edit_of(edit, problem.task, as_attempt(problem), Random(0))
         except NoEdit as reason:
             name = edit.plugin.name
             raise UserError(f"The seed of {problem.task.id} does not suit `--edit {name}`: {reason}.") from None

@@ -8,7 +8,18 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from helpers import GUESS_SEED, GUESS_VERIFIER, ROOT, as_json, history, refusal, training, upslope, write_files
+from helpers import (
+    GUESS_SEED,
+    GUESS_VERIFIER,
+    ROOT,
+    as_json,
+    chat_server,
+    history,
+    refusal,
+    training,
+    upslope,
+    write_files,
+)
 
 from upslope import api
 
@@ -72,11 +83,13 @@ def test_a_sampler_gets_the_closed_steps_programs_best_first(guess):
     assert [len(ids) for ids in seen] == [1, 9, 10]
 
 
-def test_a_prompts_messages_reach_the_server_with_the_instructions_appended(guess, server):
-    api.search(guess, endpoint=server.url, prompt="mine.py:with_rivals", steps=2, out="run")
+def test_a_prompts_messages_reach_the_server_with_the_instructions_appended(guess):
+    with chat_server(lambda body: f"{body['seed'] % 99 / 100:.2f}") as server:
+        settings = {"prompt": "mine.py:with_rivals", "edit": "mine.py:one_number"}
+        api.search(guess, endpoint=server.url, steps=2, out="run", **settings)
     system, user = server.requests[-1]["messages"]
     assert system == {"role": "system", "content": "You improve programs by small, careful changes."}
-    assert user["content"].count("Another program scores") == 2 and user["content"].endswith(">>>>>>> REPLACE")
+    assert user["content"].count("Another program scores") == 2 and user["content"].endswith("the number alone.")
     assert [system, user] in [each.messages for each in records(origin="reply")]
 
 
