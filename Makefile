@@ -32,6 +32,7 @@ bench: install .venv-peers/built
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	cd .venv && bin/lint-imports ../pyproject.toml --no-cache --no-logo
 	cd .venv && bin/mypy --config-file ../pyproject.toml -p upslope
 
 install: $(INSTALLED)

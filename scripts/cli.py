@@ -10,7 +10,6 @@ from collections.abc import Sequence
 from contextlib import redirect_stdout
 from typing import NoReturn
 
-from upslope.entry import STOP_SIGNALS
 from upslope.envs.errors import MachineError, UserError, suggest
 from upslope.terminal import Answer, say
 
@@ -38,14 +37,15 @@ class Parser(argparse.ArgumentParser):
         raise UserError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
 
 
-def main(argv: Sequence[str]) -> NoReturn:
-    for number in STOP_SIGNALS:
+def main(argv: Sequence[str], stop_signals: Sequence[signal.Signals]) -> NoReturn:
+    """The caller has blocked the signals that stop a command. They are let through once they can be handled."""
+    for number in stop_signals:
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # `nohup` is respected.
             signal.signal(number, _interrupt)
     as_json, afterwards = "--json" in argv, signal.SIG_DFL
     again = " Run the same command to continue." if argv and argv[0] in CONTINUABLE else ""
     try:
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, stop_signals)
         with redirect_stdout(sys.stderr if as_json else sys.stdout):
             answer = _dispatch(argv)
     except UserError as error:
@@ -62,7 +62,7 @@ def main(argv: Sequence[str]) -> NoReturn:
     except KeyboardInterrupt:
         answer, afterwards = _failure(3, f"Interrupted.{again}"), signal.SIG_IGN
     finally:
-        for number in STOP_SIGNALS:  # Only the answer is left to print.
+        for number in stop_signals:  # Only the answer is left to print.
             signal.signal(number, afterwards if signal.getsignal(number) is _interrupt else signal.SIG_IGN)
     if answer.status > 1:
         say(answer.text, sys.stderr)
@@ -87,7 +87,8 @@ def _dispatch(argv: Sequence[str]) -> Answer:
     parser.add_argument("--json", action="store_true", help="print one JSON object, and nothing else")
     for word in argv[1:]:  # Before parsing, where a misspelt option would be reported as a missing one.
         if word.startswith("--") and (flag := word.partition("=")[0]) not in parser._option_string_actions:
-            raise UserError(f"There is no option {flag}. {suggest(flag, parser._option_string_actions)}")
+            advice = suggest(flag, parser._option_string_actions) or f"See `{parser.prog} --help`."
+            raise UserError(f"There is no option {flag}. {advice}")
     return command.run(parser.parse_intermixed_args(argv[1:]))
 
 

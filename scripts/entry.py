@@ -13,7 +13,7 @@ def main(*command: str) -> None:
 
     if command == ("train",) and "ACCELERATE_DYNAMO_BACKEND" in os.environ:  # The launcher always sets it.
         _under_launcher()
-    cli.main([*command, *sys.argv[1:]])
+    cli.main([*command, *sys.argv[1:]], STOP_SIGNALS)
 
 
 def _under_launcher() -> None:
