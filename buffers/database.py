@@ -39,7 +39,7 @@ class Database:
     @classmethod
     @contextmanager
     def create(cls, path: Path) -> Iterator[Self]:
-        """A database in memory that appears at `path`, whole, when the block ends."""
+        """Build a database in memory. When the block ends, it is written to `path` in one piece."""
         with closing(sqlite3.connect(":memory:")) as connection:
             connection.executescript(schema.SCHEMA)
             yield cls(connection)
@@ -52,7 +52,8 @@ class Database:
             try:
                 yield cls(connection)
             finally:
-                if write:  # At rest the database is one file, which can be copied or read from a read-only disk.
+                # A closed database is a single file, so that it can be copied, or read from a read-only disk.
+                if write:
                     with suppress(sqlite3.Error):
                         connection.rollback()
                         connection.executescript("PRAGMA busy_timeout = 0; PRAGMA journal_mode = DELETE")
@@ -138,12 +139,12 @@ class Database:
 
     @contextmanager
     def durably(self) -> Iterator[None]:
-        """One transaction that survives a power cut. A checkpoint must never be ahead of the database."""
+        """A transaction that survives a power cut. Steps are closed in one, so that no checkpoint is ahead of them."""
         self.sql.execute("PRAGMA synchronous = FULL")
         with self.sql:
             yield
         self.sql.execute("PRAGMA synchronous = NORMAL")
-        self.sql.execute("PRAGMA wal_checkpoint")  # So that a copy of the main file alone holds it too.
+        self.sql.execute("PRAGMA wal_checkpoint")  # Move it out of the log, so that a copy of the main file has it too.
 
     def revise(self, id: int, outcome: Outcome, fitness: float | None, confirmed: int = 0) -> None:
         """Set an attempt's outcome, within a transaction."""
@@ -162,7 +163,7 @@ class Database:
         self.sql.executemany("REPLACE INTO reruns VALUES (?, ?, ?)", [(id, *each) for each in scores.items()])
 
     def note_best(self, best: Attempt, step: int) -> None:
-        """Within a transaction."""
+        """Record the program that is reported from this step on, within a transaction."""
         self.sql.execute("REPLACE INTO bests VALUES (?, ?, ?)", (best.task, step, best.id))
 
     def close_step(self, step: int, replies: Sequence[Attempt], seconds: Seconds, **facts: Any) -> None:
@@ -196,7 +197,7 @@ class Database:
     # Reading
 
     def fact[T](self, name: str, kind: type[T], missing: str = "null") -> T:
-        """`missing` is the JSON that stands for a fact which an earlier release did not store."""
+        """Read one of the run's facts. `missing` is the JSON to use if the run has not stored it."""
         row = self.sql.execute("SELECT value FROM facts WHERE name = ?", (name,)).fetchone()
         return msgspec.json.decode(row[0] if row else missing, type=kind)
 

@@ -14,7 +14,8 @@ SOURCES_OF_CHANCE = CLOCKS_AND_ENTROPY | {"random"}
 OTHER_CLOCKS = re.compile(r"\b(time|clock|clock_gettime|gettimeofday|now)\(|\b(chrono|random_device)\b")
 # A long list of numbers to start from is slow to parse, and we always write it the same way, so it is taken as it is.
 DATA_LINE = re.compile(r"START = [-\d\[\]., e+]*  #.*\n")
-FREE_FORM = {"C", "C++", "CUDA", "C#", "Java", "Rust", "Zig"}  # Here a space matters only between tokens of one kind.
+# In these languages, a space matters only where two tokens would otherwise join.
+FREE_FORM = {"C", "C++", "CUDA", "C#", "Java", "Rust", "Zig"}
 DIRECTIVE = re.compile(r"//go:|//export|!\$|\{-#|#!")  # Comments that a compiler reads.
 
 
@@ -40,7 +41,7 @@ def _uses(source: str, words: set[str]) -> bool:
         return False
     try:
         nodes = list(ast.walk(blocks.parse(source)))
-    except (SyntaxError, ValueError, RecursionError):  # Another language.
+    except (SyntaxError, ValueError, RecursionError):  # It is not in Python, so we can only search its text.
         return bool(OTHER_CLOCKS.search(source) or ("random" in words and re.search(r"\b(rand|random)\b", source)))
     imports = [node for node in nodes if isinstance(node, ast.Import | ast.ImportFrom)]
     drawn = {
@@ -55,7 +56,7 @@ def _uses(source: str, words: set[str]) -> bool:
 
 
 def _without_comments(source: str, suffix: str) -> str:
-    """In a language other than Python."""
+    """The text of a program in another language than Python, without its comments and with its layout made uniform."""
     from pygments.token import Comment, String, Text
 
     if not (lexer := _lexer(suffix)):
@@ -74,7 +75,7 @@ def _without_comments(source: str, suffix: str) -> str:
 
 
 def _layout(gap: str, before: str, after: str, free_form: bool) -> str:
-    """What a compiler can tell of the space between two tokens."""
+    """Reduce the space between two tokens to the part that matters to a compiler."""
     if not free_form:
         return gap[gap.rfind("\n") :] if "\n" in gap else gap[:1]
     would_join = re.fullmatch(r"""[\w"'.]{2}|[^\w\s(){}\[\],;]{2}""", before + after)

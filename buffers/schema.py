@@ -100,10 +100,10 @@ def connect(path: Path, write: bool) -> sqlite3.Connection:
         if (found := connection.execute("PRAGMA user_version").fetchone()[0]) not in (*MIGRATIONS, FORMAT):
             raise UserError(f"{path} is in format {found}, and this Upslope reads format {FORMAT}. Upgrade Upslope.")
         scripts = "".join((MIGRATIONS if write else STAND_INS)[old] for old in range(found, FORMAT))
-        if write:  # A commit survives the death of the process at once, and a power cut once its step has closed.
+        if write:  # A commit survives a killed process at once. It survives a power cut once its step has closed.
             connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")
             connection.executescript(f"BEGIN; {scripts} PRAGMA user_version = {FORMAT}; COMMIT" if scripts else "")
-        else:  # Reading never changes a run, and has one consistent view of one that is going on.
+        else:  # Reading never changes a run. The transaction gives one consistent view of a run that is going on.
             connection.executescript(f"{scripts} BEGIN")
     except BaseException:
         connection.close()
@@ -112,7 +112,7 @@ def connect(path: Path, write: bool) -> sqlite3.Connection:
 
 
 def check(connection: sqlite3.Connection, path: Path) -> None:
-    """A database that was not closed may be a copy made while it was written, with pages from different moments."""
+    """Look for damage. An unclosed database gets the thorough check, as it may have been copied while being written."""
     is_open = connection.execute("PRAGMA journal_mode").fetchone()[0] == "wal"
     if (verdict := connection.execute(f"PRAGMA {'integrity' if is_open else 'quick'}_check(1)").fetchone()[0]) != "ok":
         raise damaged(path, verdict.splitlines()[-1])
@@ -122,7 +122,7 @@ def check(connection: sqlite3.Connection, path: Path) -> None:
 
 @contextmanager
 def explained(path: Path) -> Iterator[None]:
-    """Tell a damaged file, which needs the user, from a failing disk, after which the run can go on."""
+    """Explain SQLite's errors. A damaged file needs the user, whereas the run can go on once a failing disk works."""
     try:
         yield
     except sqlite3.DatabaseError as error:

@@ -50,7 +50,7 @@ def training(db: Database, step: int) -> dict[str, float]:
 
 
 def reply_counts(db: Database, task: str) -> tuple[int, int, int]:
-    """All replies, the valid ones, and those that beat their parent before any tuning."""
+    """The number of replies, of valid ones, and of those that beat their parent before any refining."""
     query = """SELECT count(*), count(child.fitness), count(nullif(child.fitness > parent.fitness, 0))
                FROM attempts child LEFT JOIN attempts parent ON parent.id = child.parent
                WHERE child.origin = 'reply' AND child.task = ?"""
@@ -58,7 +58,7 @@ def reply_counts(db: Database, task: str) -> tuple[int, int, int]:
 
 
 def diversity(db: Database, task: str, least_fitness: float = -1e308) -> int:
-    """The number of distinct vectors among the deterministic programs of the model's replies."""
+    """How many different behaviours the model's replies have. Programs that use random numbers are not counted."""
     query = "SELECT count(DISTINCT digest) FROM behaviours WHERE counts AND task = ? AND fitness >= ?"
     return db.sql.execute(query, (task, least_fitness)).fetchone()[0]
 

@@ -63,6 +63,7 @@ def _check(replies: object, unanswered: Collection[int]) -> None:
 
 def _request(question: Question, id: int, seed: int, failed: Answer | None) -> Request:
     prompt = question.prompt
+    # The name of these random numbers is part of the stored format: another would change how stored runs go on.
     if question.forced_prefixes and (random := random_for(seed, "opener", id)).random() < FORCED_SHARE:
         prompt = prompt._replace(prefill=prompt.prefill + random.choice(question.forced_prefixes))
     if failed:

@@ -96,7 +96,7 @@ def score(task: Name, source: str | None = None, split: Split | None = None, **s
 
 
 def judge(task: Name, **settings: Any) -> VerifierPool:
-    """For many programs: `with judge(task) as j: j.score(source)` keeps the sandbox warm."""
+    """Score many programs without starting the sandbox for each: `with judge(task) as j: j.score(source)`."""
     with _flags(task, settings) as flags:
         config = as_config(options.gather(flags))
         if members(config.task[0], format=config.format):

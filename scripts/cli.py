@@ -85,7 +85,7 @@ def _dispatch(argv: Sequence[str]) -> Answer:
     parser = Parser(f"upslope {argv[0]}", description=command.__doc__, allow_abbrev=False)
     command.add_arguments(parser)
     parser.add_argument("--json", action="store_true", help="print one JSON object, and nothing else")
-    for word in argv[1:]:  # Before parsing, where a misspelt option would be reported as a missing one.
+    for word in argv[1:]:  # This comes before parsing, which would report a misspelt option as a missing one.
         if word.startswith("--") and (flag := word.partition("=")[0]) not in parser._option_string_actions:
             advice = suggest(flag, parser._option_string_actions) or f"See `{parser.prog} --help`."
             raise UserError(f"There is no option {flag}. {advice}")

@@ -8,16 +8,16 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def main(*command: str) -> None:
-    signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)  # They wait until `cli` is ready for them.
+    signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)  # The signals wait until `cli` is ready to handle them.
     from upslope import cli
 
-    if command == ("train",) and "ACCELERATE_DYNAMO_BACKEND" in os.environ:  # The launcher always sets it.
+    if command == ("train",) and "ACCELERATE_DYNAMO_BACKEND" in os.environ:  # `accelerate launch` always sets this.
         _under_launcher()
     cli.main([*command, *sys.argv[1:]], STOP_SIGNALS)
 
 
 def _under_launcher() -> None:
-    """Undo two things about `accelerate launch`: it allows one thread, and its death would go unnoticed."""
+    """Undo two effects of `accelerate launch`: it limits us to one thread, and we would go on if it were killed."""
     import psutil
 
     from upslope.envs.watchdog import end_with

@@ -33,7 +33,7 @@ def run(args: argparse.Namespace, learns: bool = False) -> Answer:
     from upslope.rl import loop
 
     if (summary := loop.execute(command, show)) is None:
-        sys.exit()  # Of several processes, the first speaks for all.
+        sys.exit()  # Of several ranks, only the first prints the result.
     return Answer(summary, closing(summary))
 
 

@@ -65,7 +65,7 @@ class Puct(msgspec.Struct, tag="puct", rename={"archive": "capacity"}):
         return sorted(self.states, key=lambda id: (-self.states[id].fitness, id))
 
     def _unrelated(self) -> Iterator[int]:
-        """By falling score, without the ancestors and descendants of those already taken."""
+        """Yield the programs by falling score, but skip the ancestors and descendants of those already yielded."""
         taken, above, scores = set[int](), set[int](), self.scores()
         for id in sorted(scores, key=lambda id: -scores[id]):
             if id not in above and taken.isdisjoint(self.states[id].ancestors):

@@ -15,7 +15,8 @@ class Rank(msgspec.Struct, tag="rank"):
 
     mean_rank: float = 3.0
     floor: float | None = None  # The first seed's fitness.
-    members: list[tuple[float, int, int]] = []  # Fitness, minus the length of the source, attempt id.
+    # The fitness, the negated length, and the id. So of equals, the shorter wins.
+    members: list[tuple[float, int, int]] = []
 
     def add(self, entry: Entry) -> None:
         id, fitness, length = entry[:3]
@@ -40,7 +41,7 @@ class Diverse(msgspec.Struct, tag="diverse"):
     """Like `Rank`, but of programs that have the same score on every instance, only the shortest is kept."""
 
     mean_rank: float = 3.0
-    members: dict[str, tuple[float, int, int]] = {}  # By behaviour: fitness, minus the length, attempt id.
+    members: dict[str, tuple[float, int, int]] = {}  # By behaviour. Each is a fitness, a negated length, and an id.
 
     def add(self, entry: Entry) -> None:
         member = (entry.fitness, -entry.length, entry.id)

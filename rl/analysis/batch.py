@@ -1,4 +1,4 @@
-"""Running the searches of a comparison, several at a time. Each is an ordinary run, so none is ever done twice."""
+"""Runs the searches of a comparison, several at a time. Each is an ordinary run, so a finished one is reused."""
 
 import hashlib
 import os
@@ -35,7 +35,7 @@ class Job(NamedTuple):
 
 
 def identity(task: Task, settings: Settings) -> list[Any]:
-    """All that a search of the task depends on. Finding it out also shows that the task can start."""
+    """Everything about a task that a search depends on. Working it out also shows that the task can start."""
     with VerifierPool(task, as_config(settings).sandbox, workers=1) as verifier:
         create.score_seeds(verifier)
         scoring = resume.identify(task, verifier.verifier_files())
@@ -46,7 +46,7 @@ def identity(task: Task, settings: Settings) -> list[Any]:
 def job(
     task: Task, known: list[Any], arm: str, seed: int, settings: Settings, learns: bool, free: Sequence[str] = ()
 ) -> Job:
-    """The run's folder is named after all that decides it, apart from the `free` settings."""
+    """One search. Its folder is named after everything that affects its result, except the settings in `free`."""
     settings = settings | {"task": [task.name], "param": task.spec.params, "seed": seed}
     ignored = ("out", "seed", "workers", "checkpoint", *free)
     deciding = {key: value for key, value in settings.items() if key not in ignored}
@@ -61,7 +61,7 @@ def job(
 
 
 def check_have_effect(names: Iterable[str], jobs: Sequence[Job], where: str = "") -> None:
-    """Runs share a setting that only some of them use, but it is an error if none of them does."""
+    """Raise an error for a setting that none of these runs would use. It is enough if one of them uses it."""
     idle = {name: "" for name in names if options.fields()[name].needs}
     for each in {(each.cell.task, each.cell.arm): each for each in jobs}.values():
         if not idle:
@@ -75,14 +75,14 @@ def check_have_effect(names: Iterable[str], jobs: Sequence[Job], where: str = ""
 
 
 def run_all(jobs: Sequence[Job], folder: Path, at_once: int | None) -> Iterator[tuple[Job, dict[str, Any]]]:
-    """Each job with its run's summary, as they finish."""
+    """Yield each job with its run's summary, as they finish."""
     count, objects = min(at_once or _fitting(jobs), len(jobs)), plugins.objects.get({})
     if count == 1:
         yield from ((each, _run(each, folder, {}, objects)) for each in jobs)
         return
     import loky
 
-    warnings.filterwarnings("ignore", "A worker was restarted")  # loky takes a loaded model for a leak.
+    warnings.filterwarnings("ignore", "A worker was restarted")  # loky mistakes a loaded model for a memory leak.
     cores = max(1, usable_cores() // count)
     pool = loky.ProcessPoolExecutor(
         count, initializer=_follow, initargs=[os.getpid()], env={"OMP_NUM_THREADS": str(cores)}
@@ -98,7 +98,10 @@ def run_all(jobs: Sequence[Job], folder: Path, at_once: int | None) -> Iterator[
 
 
 def _fitting(jobs: Sequence[Job]) -> int:
-    """Each search gets a core and the memory for its model. A GPU or a server is used to the full by one search."""
+    """How many searches can run at once.
+
+    Each needs a core and the memory for its model. One search is enough to keep a GPU or a server busy.
+    """
     import psutil
 
     largest = 0
@@ -121,6 +124,6 @@ def _run(job: Job, folder: Path, shared: Settings, objects: Mapping[str, Any]) -
 
 
 def _follow(parent: int) -> None:
-    """Ctrl-C is for the parent to handle, and a search does not outlive it."""
+    """Set up a worker process. It leaves Ctrl-C to its parent, and ends when the parent does."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     end_with(parent, signal.SIGKILL)

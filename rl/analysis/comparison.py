@@ -1,4 +1,4 @@
-"""Many runs as one table: arms against each other, on each task, over seeds."""
+"""Turns many runs into one table, which compares the arms with each other on each task, over several seeds."""
 
 import re
 from collections import defaultdict
@@ -26,13 +26,13 @@ class Cell(msgspec.Struct):
     task: str
     arm: str
     seed: int
-    run: str  # From the comparison's folder.
+    run: str  # Its folder, relative to the comparison's.
     tests: dict[str, float | None] = {}  # Its best program's scores under other parameters or data.
 
 
 class Manifest(msgspec.Struct):
     title: str
-    reference: str  # The arm that the others are held against.
+    reference: str  # The arm that the others are compared with.
     k: int
     cells: list[Cell]
     earlier: list["Manifest"] = []  # Other comparisons that were made in the same folder, the newest first.
@@ -43,7 +43,7 @@ def read(folder: Path) -> Manifest:
 
 
 def write(folder: Path, manifest: Manifest) -> None:
-    """An earlier comparison is kept, unless this one holds all of its runs."""
+    """Record a comparison. An earlier one in the same folder is kept, unless this one includes all of its runs."""
     with files.one_at_a_time(folder / MANIFEST):
         runs, before = {cell.run for cell in manifest.cells}, each_in(folder) if (folder / MANIFEST).exists() else []
         earlier = [each for each in before if not runs.issuperset(cell.run for cell in each.cells)]
@@ -51,13 +51,13 @@ def write(folder: Path, manifest: Manifest) -> None:
 
 
 def each_in(folder: Path) -> list[Manifest]:
-    """The newest first."""
+    """All comparisons that were made in a folder, the newest first."""
     newest = read(folder)
     return [msgspec.structs.replace(newest, earlier=[]), *newest.earlier]
 
 
 def summarise(folder: Path, manifest: Manifest) -> tuple[dict[str, Any], dict[str, dict[str, list[Curve]]]]:
-    """By task and arm, the figures and the curves of those runs that have begun."""
+    """The figures and the curves of the runs that have begun, by task and arm."""
     rows: dict[str, dict[str, list[dict[str, Any]]]] = defaultdict(lambda: defaultdict(list))
     curves: dict[str, dict[str, list[Curve]]] = defaultdict(lambda: defaultdict(list))
     directions, problems = {}, defaultdict[str, dict[str, Any]](dict)
@@ -86,14 +86,14 @@ def _task(
     reference: str,
     problems: dict[str, Any],
 ) -> dict[str, Any]:
-    # Every run is cut where the shortest one ended.
+    # To compare at an equal budget, every run is cut at the point where the shortest one ended.
     budgets = {
         name: min(getattr(line, axis)[-1] for arm in curves.values() for line in arm) for name, axis in EQUAL.items()
     }
     for arm in rows:
         for row, line in zip(rows[arm], curves[arm], strict=True):
             row |= {name: line.at(EQUAL[name], budget) for name, budget in budgets.items()}
-    # Under other parameters or data an arm's own scores mean something else, and only the tests compare.
+    # An arm with other parameters or data solves another problem, so only its test scores can be compared.
     alike = [arm for arm in rows if problems[arm] == problems.get(reference)]
     arms = {
         arm: _arm(rows[arm], rows.get(reference, []) if arm != reference else [], direction, arm in alike)
@@ -120,13 +120,13 @@ def _arm(
             figure["difference"] = noise.estimate(values, against)._asdict()
             figure["verdict"] = noise.verdict(values, against, direction == "max" or name in SHARES)
         figures[name] = figure
-    # One of each kind will do, and the numbers in them differ from run to run.
+    # Keep one warning of each kind. They differ from run to run only in their numbers.
     warnings = {re.sub(r"[-\d.]+", "", text): text for row in rows for text in row["warnings"]}
     return {"figures": figures, "runs": [row["run"] for row in rows], "warnings": list(warnings.values())}
 
 
 def _attempts_to_reach(goal: float, curves: Sequence[Curve], direction: str) -> int | None:
-    """When the mean over seeds first got there."""
+    """The number of attempts after which the mean over seeds first reached a score, if it did."""
     sign, shortest = 1 if direction == "max" else -1, min(curves, key=lambda line: len(line.best))
     means = map(fmean, zip(*(line.best for line in curves), strict=False))
     return next(

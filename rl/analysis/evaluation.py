@@ -1,4 +1,4 @@
-"""Frozen checkpoints against their base model: the same searches, seeds and budget for all."""
+"""Compares frozen checkpoints with their base model, by giving each the same searches, seeds and budget."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,7 +18,7 @@ from upslope.rl.training import checkpoints
 from upslope.rl.types import Problem
 
 STEPS, SEEDS, K = 10, 5, 5
-# An adapter has learnt one way of being asked, so by default it is asked in that way.
+# An adapter was trained with certain prompts and edits, so by default it is evaluated with its run's settings.
 INHERITED = {"parents", "samples", "edit", "prompt", "details", "reply_tokens", "temperature", "sampler", "mean_rank"}
 INHERITED |= {"warm_start", "repair", "restart_after", "refiner", "system", "thinking", "chat_template_kwargs"}
 

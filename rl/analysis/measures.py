@@ -25,13 +25,13 @@ class Curve(NamedTuple):
     best: list[float]
 
     def at(self, axis: str, spent: float) -> float:
-        """The best score that a search had with no more than this spent."""
+        """The best score that the search had when it had spent this much, in attempts, tokens or seconds."""
         return self.best[max(sum(value <= spent for value in getattr(self, axis)) - 1, 0)]
 
 
 def curve(run: Run, task: Task) -> Curve:
     steps, confirmed = stats.steps(run.db), stats.confirmed_fitness_by_step(run.db, task.id)
-    # An earlier format did not note which program was reported, but it was the one with the highest score.
+    # Formats 1 and 2 did not record which program was reported. It was always the one with the highest score.
     first = min(confirmed, default=len(steps))
     tops = stats.top_fitness_by_step(run.db, task.id, confirmed=task.noisy) if first else {}
     best, level = [], run.seed(task).fitness or 0.0
@@ -42,7 +42,7 @@ def curve(run: Run, task: Task) -> Curve:
         list(accumulate(step.replies for step in steps)),
         list(accumulate(step.tokens for step in steps)),
         list(accumulate(step.seconds for step in steps)),
-        [task.fitness(fitness) for fitness in best],  # Turning twice gives the score back.
+        [task.fitness(fitness) for fitness in best],  # Applied to a fitness, it gives the score back.
     )
 
 
@@ -68,20 +68,23 @@ def measure(run: Run, task: Task, k: int) -> dict[str, float | None]:
 
 
 def independent_attempts(run: Run, task: Task, k: int) -> tuple[float | None, float | None]:
-    """Score@k and Avg@k, from the first step's replies: those have nothing to go on but the seed or the statement."""
+    """Score@k and Avg@k. They use the first step's replies, which are independent attempts from the seed."""
     failure = task.spec.failure_score if task.spec.failure_score is not None else run.seed(task).score
     replies = [each for each in run.db.step(1) if each.origin == "reply" and each.task == task.id]
-    judged = [each if each.duplicate_of is None else run.db.attempt(each.duplicate_of) for each in replies]
-    ordered = sorted(task.fitness((failure if each.score is None else each.score) or 0.0) for each in judged)
+    scored = [each if each.duplicate_of is None else run.db.attempt(each.duplicate_of) for each in replies]
+    ordered = sorted(task.fitness((failure if each.score is None else each.score) or 0.0) for each in scored)
     if len(ordered) < k:
         return None, None
-    # The mean, over all sets of k replies, of the set's best.
+    # This is the expected best of k replies that are drawn at random.
     best = sum(value * (math.comb(n, k - 1) / math.comb(len(ordered), k)) for n, value in enumerate(ordered))
     return task.fitness(best), task.fitness(fmean(ordered))
 
 
 def tuner_share(lineage: list[Attempt]) -> float | None:
-    """How much of the best program's gain came at tuning trials. An edit that paid only once fitted counts for them."""
+    """The share of the best program's gain that came from a refiner's trials.
+
+    If an edit paid only once its numbers were fitted, the gain counts for the trials.
+    """
     records = list(accumulate((-math.inf if each.fitness is None else each.fitness for each in lineage), max))
     gains = [
         (each.origin, after - before)
@@ -93,7 +96,7 @@ def tuner_share(lineage: list[Attempt]) -> float | None:
 
 
 def code_size(task: Task, source: str) -> dict[str, float | None]:
-    """Of the editable blocks: their lines of code, and one more than their branches (McCabe's complexity)."""
+    """The size of the editable blocks, and their McCabe complexity, which is one more than their branches."""
     body = Program.parse(source).code
     text, spans = "".join(blocks.split(body)[1::2]), blocks.editable_spans(body)
     size: dict[str, float | None] = {

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from statistics import fmean, variance
 from typing import Literal, NamedTuple
 
-FEWEST_SEEDS = 4  # With three on each side, the clearest possible result still comes by chance one time in ten.
+FEWEST_SEEDS = 4  # With three seeds on each side, even the clearest possible result comes by chance one time in ten.
 Verdict = Literal["better", "worse", "within noise", "too few seeds to tell"]
 
 

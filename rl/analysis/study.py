@@ -92,7 +92,7 @@ def _read(path: Path) -> Study:
 def _plan(
     study: Study, path: Path, flags: Settings, seeds: list[int]
 ) -> tuple[list[batch.Job], dict[tuple[str, str], Task]]:
-    """Seed by seed, so that a study that is stopped early still compares every arm."""
+    """The study's runs. They are ordered by seed, so that a study that is stopped early still compares every arm."""
     work, tasks, known = list[batch.Job](), {}, dict[bytes, list[Any]]()
     named = [with_whole_path(name, path.parent) for name in study.tasks]
     expand = cache(lambda format: suites.expand(named, format=format))

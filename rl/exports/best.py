@@ -11,11 +11,11 @@ from upslope.rl.runs.confirming import assess
 from upslope.rl.runs.run import BEST, CLOSED_STEPS, Run
 from upslope.rl.types import Problem
 
-ASSESSMENT_SHARE = 0.1  # Of the run's time, at most, until its end.
+ASSESSMENT_SHARE = 0.1  # While a run goes on, scoring on unseen instances may take at most this share of its time.
 
 
 class BestFolder:
-    """A context manager that writes the folder when it is entered, refreshed and left. The search sees none of it."""
+    """A context manager that writes the folder on entry, on each refresh and on exit. It never affects the search."""
 
     def __init__(self, run: Run, problems: Sequence[Problem]) -> None:
         self.run, self.verifiers = run, {problem.task.id: problem.verifier for problem in problems}
@@ -25,7 +25,8 @@ class BestFolder:
     def refresh(self) -> None:
         files.write(self.run.folder / CLOSED_STEPS, str(self.run.db.last_step()))
         for task in self.run.tasks:
-            # Instances that are too long to search on whole are left for the end.
+            # A task has a `train` split if its instances are too long to search on whole. Those are scored only at the
+            # end.
             if "train" not in self.run.splits(task) and self.spent <= ASSESSMENT_SHARE * (
                 time.monotonic() - self.began
             ):

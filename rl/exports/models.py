@@ -45,7 +45,7 @@ def adapter(run: Run, folder: Path) -> None:
 
 
 def merged(run: Run, folder: Path) -> None:
-    """In float32 whatever the run used: bfloat16 weights would round most of a small update away."""
+    """The merged model is always in float32, because bfloat16 weights would round most of a small update away."""
     import peft
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -87,5 +87,5 @@ def _card(run: Run, relation: str, usage: str) -> str:
 
 
 def _plain(name: str) -> str:
-    """As text in Markdown."""
+    """Escape a name, so that Markdown shows it as plain text."""
     return "".join(letter if letter.isalnum() or letter in " -.,:'" else f"&#{ord(letter)};" for letter in name)

@@ -45,7 +45,7 @@ class Checked(NamedTuple):
 
 
 def export(run: Run, task: Task, out: Path, top: int) -> dict[str, Any]:
-    """Like `write_best`, with every program run again."""
+    """Write a task's best programs, and run each of them again to check its score."""
     best, folder = run.best(task), folder_for(run, task, out)
     with _judge(run, task) as verifier:
         result = _write(run, task, _check(run, task, best, verifier), folder)
@@ -64,7 +64,7 @@ def write_best(run: Run, task: Task, out: Path) -> None:
 
 
 def for_frontier_cs(run: Run, folder: Path) -> None:
-    """`TRACK/solutions/PROBLEM/upslope.EXT`, which is how its own batch evaluation finds them."""
+    """Write `TRACK/solutions/PROBLEM/upslope.EXT`, which is where Frontier-CS's own batch evaluation looks."""
     for task in run.tasks:
         if task.adapter in ("algorithmic", "research") and (best := run.best(task)).source:
             place = folder / task.adapter / "solutions" / task.spec.params["problem"]
@@ -88,7 +88,7 @@ def _judge(run: Run, task: Task) -> Iterator[VerifierPool | None]:
 
 
 def _check(run: Run, task: Task, attempt: Attempt, verifier: VerifierPool | None) -> Checked:
-    """The run's verified score and solution stand. What the program gets now is reported beside them."""
+    """Run a program again. The run's verified score and solution stand, and the new score is reported beside them."""
     stored = Checked(attempt, run.db.details(attempt.id), facts={"rescored": None, "run_score": attempt.score})
     if not verifier or not attempt.source:
         return stored
@@ -123,19 +123,19 @@ def _check(run: Run, task: Task, attempt: Attempt, verifier: VerifierPool | None
 
 
 def _draws_unseeded(task: Task, source: str) -> bool:
-    """Whether a program uses random numbers that nothing in its export sets up again."""
+    """Whether a program uses random numbers that its export does not seed."""
     return not (seeds_itself(task) or "randomness.py" in task.spec.exports or is_deterministic(source))
 
 
 def _needs_our_seed(attempt: Attempt, verifier: VerifierPool) -> bool:
-    """It does not if it seeds its own generator."""
+    """Whether a program's score depends on how we seed the random numbers. It does not if it seeds its own."""
     if not _draws_unseeded(verifier.task, source := attempt.source or "") or may_vary(source):
         return False
     return not rechecking.agree(verifier.score(source, seeds=[RANDOM_SEED + 1]).score, attempt.score)
 
 
 def _as_noisy(checked: Checked, verifier: VerifierPool) -> Checked:
-    """For a program that the run took for exact, or never ran again."""
+    """Score a program by the mean of several runs, because it has turned out not to repeat its score."""
     attempt, runs = checked.attempt, confirming.MEASURING_RUNS
     outcomes = [verifier.score(attempt.source or "", seeds=[n] if verifier.task.noisy else None) for n in range(runs)]
     for outcome in (each for each in outcomes if each.score is None):
@@ -183,13 +183,13 @@ def _write(run: Run, task: Task, checked: Checked, folder: Path, insist: bool = 
 
 
 def _helpers(task: Task, folder: Path, insist: bool) -> dict[str, bytes]:
-    """The files that go with a program, as they are now. If the task has gone, those of an earlier export stay."""
+    """The files that are exported with a program. If its task has gone, those of an earlier export are kept."""
     try:
         now = task if task.adapter or task.has_user_format else load_task(task.name)
     except UserError:
         return {name: (folder / name).read_bytes() for name in task.spec.exports if (folder / name).is_file()}
     folders = [*map(Path, now.folders), Path(sandbox.__file__).parent]
-    # A run does not stop for want of one.
+    # While a run writes best/, a missing file is skipped, as it is no reason to stop the run.
     names = [name for name in now.spec.exports if not insist or any((each / name).exists() for each in folders)]
     return {name: find_file(name, folders).read_bytes() for name in names}
 

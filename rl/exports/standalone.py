@@ -11,7 +11,7 @@ from upslope.envs.sandbox.protocol import RANDOM_SEED
 from upslope.envs.sandbox.randomness import seed_globally
 from upslope.envs.task import Task
 
-# It stands before the program, which may draw random numbers as it loads.
+# This goes before the program, because the program may draw random numbers as it loads.
 OPENING = '''\
 def _as_when_scored():
     """Run by itself, this file has the hash seed, the threads and the random numbers that it was scored with."""
@@ -29,7 +29,7 @@ def _as_when_scored():
 if __name__ == "__main__":
     _as_when_scored()
 '''
-# The program was scored as a module, so a block of its own for `__main__` did not run.
+# The program was scored as a module, so its own `if __name__ == "__main__"` block must not run here either.
 AS_MODULE = """\
     import sys
 
@@ -53,15 +53,15 @@ if {alone}:
 
 
 def seeds_itself(task: Task) -> bool:
-    """Whether an exported program can be run alone, and then sets up its random numbers."""
+    """Whether the task's exported programs can be run alone. Those that can also seed their random numbers."""
     return not task.adapter and bool(task.spec.main or "__main__" in task.seed)
 
 
 def runnable(task: Task, source: str, warning: str = "") -> str:
-    """`warning` says that the program does not repeat its score. It comes first, in the file and when it is run."""
+    """The text of an exported program. Any `warning` heads the file, and is printed when the file is run."""
     comment = "".join(f"# {line}\n" for line in textwrap.wrap(warning, 118))
     if not seeds_itself(task):
-        return source if task.adapter else comment + source  # Another tool's evaluator may judge the text itself.
+        return source if task.adapter else comment + source  # Another tool's evaluator may score the text itself.
     seeding = re.sub(r"  # type: .*", "", inspect.getsource(seed_globally))
     opening = OPENING.format(
         environment=PLAIN_ENVIRONMENT,
@@ -70,7 +70,8 @@ def runnable(task: Task, source: str, warning: str = "") -> str:
         seed=RANDOM_SEED,
     )
     ending = ""
-    if "__main__" not in task.seed:  # Otherwise the task's author has said what running it does.
+    # If the seed has a main block, the task's author has already said what running it does.
+    if "__main__" not in task.seed:
         has_own = "__main__" in source
         opening += AS_MODULE if has_own else ""
         alone = '"_alone" in globals()' if has_own else '__name__ == "__main__"'

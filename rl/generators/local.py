@@ -76,7 +76,7 @@ class Local:
         network, device = self.model.network, self.model.device
         prompts = prefix_attention.Tree([row.job.prompt for row in rows], device)
         memory = prefix_attention.Cache(prompts)
-        self._pick(rows, network(**prompts.inputs() | {"sharing": memory}, logits_to_keep=memory.last).logits[0])
+        self._pick(rows, network(**prompts.inputs() | {"prefixes": memory}, logits_to_keep=memory.last).logits[0])
         while going := [index for index, row in enumerate(rows) if not row.done]:
             if len(going) < len(rows):
                 memory.keep(torch.tensor(going, device=device))
@@ -84,7 +84,7 @@ class Local:
             tokens = torch.tensor([row.tokens[-1:] for row in rows], device=device)
             positions = torch.tensor([[len(row.job.prompt) + len(row.tokens) - 1] for row in rows], device=device)
             self._pick(
-                rows, network(input_ids=tokens, position_ids=positions, sharing=memory, use_cache=False).logits[:, 0]
+                rows, network(input_ids=tokens, position_ids=positions, prefixes=memory, use_cache=False).logits[:, 0]
             )
 
     def _sample_stock(self, rows: list[Row]) -> None:

@@ -8,10 +8,10 @@ STARTS, SWEEPS, MOST_SEEN = 32, 2, 2000
 
 class Steering:
     def __init__(self, features: np.ndarray, vectors: np.ndarray) -> None:
-        """A row for each working solution: its observations' summed embeddings, and its fitness by instance."""
+        """Each row is a working solution: its summed word embeddings in `features`, and its fitnesses in `vectors`."""
         from sklearn.linear_model import RidgeCV
 
-        # Tasks state no bounds, so the space is the box of what has been seen, less the worst outliers.
+        # Tasks state no bounds on their scores, so we scale to the range seen so far, without the worst outliers.
         low, high = np.quantile(vectors, 0.05, axis=0), vectors.max(0)
         self.seen = np.clip((vectors - low) / np.where(high > low, high - low, 1), 0, 1)
         self.varies = high > low
@@ -26,7 +26,7 @@ class Steering:
         return int(np.linalg.norm(self.predict(features) - target, axis=1).argmin())
 
     def ideal(self) -> np.ndarray:
-        """Beyond the best on every instance, so that a prediction above the best so far is no drawback."""
+        """A target beyond the best on every instance, so that a prediction above the best so far is not penalised."""
         return 2.0 * self.varies
 
     def farthest(self, random: np.random.Generator) -> np.ndarray:
@@ -34,7 +34,8 @@ class Steering:
         seen = np.unique(self.seen, axis=0)
         seen = seen[random.permutation(len(seen))[:MOST_SEEN]]
         points = random.random((STARTS, seen.shape[1])) * self.varies
-        squares = (points**2).sum(1)[:, None] - 2 * points @ seen.T + (seen**2).sum(1)  # Starts by seen.
+        # The squared distance from each start to each seen point.
+        squares = (points**2).sum(1)[:, None] - 2 * points @ seen.T + (seen**2).sum(1)
         for axis in [*random.permutation(np.flatnonzero(self.varies))[:200]] * SWEEPS:
             rest = squares - (points[:, axis, None] - seen[:, axis]) ** 2
             options = np.stack([points[:, axis], np.zeros(STARTS), np.ones(STARTS), random.random(STARTS)])

@@ -1,4 +1,4 @@
-"""What the report says about a run, in amounts that do not grow with it."""
+"""What the report says about a run. Each part has a bounded size, however long the run is."""
 
 import difflib
 import re
@@ -26,7 +26,7 @@ TEXT_CHARS = 6000
 
 
 class Learning(NamedTuple):
-    """By stretches of steps."""
+    """How the replies changed over the run. The steps are grouped into at most `BINS` stretches."""
 
     steps: list[int]  # Where each stretch ends.
     counts: dict[str, list[int]]  # Replies, by status.
@@ -36,7 +36,7 @@ class Learning(NamedTuple):
 class Change(NamedTuple):
     record: Attempt
     gain: float | None
-    skipped: int  # Ancestors since the one shown before it, whose changes are in its diff.
+    skipped: int  # How many ancestors were left out before this one. Its diff includes their changes.
     diff: str
     idea: str
 
@@ -72,12 +72,15 @@ def learning(run: Run) -> Learning:
 
 
 def ancestry(run: Run, task: Task) -> list[Change]:
-    """Of a long line, the steps that gained most. Trials that follow each other count as one."""
+    """The changes that led to the best program. Of many, it shows those that gained most.
+
+    Trials that follow each other count as one change.
+    """
     line = [run.db.attempt(id) for id in run.db.lineage(run.best(task).id)]
     ends = [n for n in range(len(line)) if {each.origin for each in line[n : n + 2]} != {"tuned"} or n == len(line) - 1]
     gains = {after: _gain(line[before], line[after]) or 0.0 for before, after in pairwise(ends)}
     largest = sorted(gains, key=lambda n: -task.fitness(gains[n]))[: ANCESTORS - 1]
-    # A fitted edit's gain shows at its trials, but the idea was the reply's.
+    # A fitted edit gains only in its trials, but the idea came from the reply, so that is shown too.
     replies = [before for before, after in pairwise(ends) if after in largest and line[after].origin == "tuned"]
     shown, changes = sorted({0, *largest, *replies, len(line) - 1}), []
     for before, after in pairwise(shown):
@@ -91,17 +94,20 @@ def ancestry(run: Run, task: Task) -> list[Change]:
 
 
 def programs(run: Run, task: Task) -> list[tuple[Attempt, str]]:
-    """The best, one for each score, with the first line that its parent lacks. Trials take a fifth of the places."""
+    """The best programs, one for each score, each with the first line that its parent lacks.
+
+    A refiner's trials get a fifth of the places, so that they do not crowd out the replies.
+    """
     query = """SELECT id FROM attempts INDEXED BY by_fitness WHERE task = ? AND fitness <= ?
                AND (origin = 'tuned') = ? GROUP BY fitness ORDER BY fitness DESC LIMIT ?"""
-    best = run.best(task).fitness  # A higher score is one that reruns have not borne out.
+    best = run.best(task).fitness  # Any higher score on record was luck, which reruns did not confirm.
     kinds = [(task.id, best, True, PROGRAMS // 5), (task.id, best, False, 4 * PROGRAMS // 5)]
     found = [run.db.attempt(id) for kind in kinds for (id,) in run.db.sql.execute(query, kind).fetchall()]
     return [(each, _news(run, each)) for each in sorted(found, key=lambda each: -(each.fitness or 0.0))]
 
 
 def errors(run: Run) -> list[tuple[int, str, str]]:
-    """Among the latest failed replies: how often, the status, and the message with its numbers and names left out."""
+    """The commonest errors of the latest failed replies: a count, a status, and a message without its numbers."""
     query = """SELECT status, feedback FROM attempts NOT INDEXED
                WHERE origin = 'reply' AND status NOT IN ('ok', 'duplicate') ORDER BY id DESC LIMIT ?"""
     kinds = Counter((status, _kind(feedback)) for status, feedback in run.db.sql.execute(query, (RECENT_FAILURES,)))
@@ -109,10 +115,10 @@ def errors(run: Run) -> list[tuple[int, str, str]]:
 
 
 def picture(run: Run, task: Task) -> tuple[bytes | None, str]:
-    """The picture, or why there is none."""
+    """A picture of the best program's result, or a sentence that says why there is none."""
     best = run.best(task)
     details = run.db.details(best.id)
-    # A picture of results by instance needs nothing that a new version of a built-in task has changed.
+    # A chart of results by instance can still be drawn by a newer version of a built-in task.
     now = resume.as_it_is_now(run, task)
     if not now and task.is_built_in and details.solution is None:
         now = load_task(task.id)

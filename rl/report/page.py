@@ -19,7 +19,7 @@ from upslope.rl.analysis import comparison, measures, tables
 from upslope.rl.report import charts, facts
 from upslope.rl.runs.run import Run, is_running
 
-DETAILED_TASKS = 4  # Of a suite. The rest have a row each.
+DETAILED_TASKS = 4  # The report shows this many tasks of a suite in full. The others get one row each.
 PNG = b"\x89PNG"
 
 

@@ -38,7 +38,10 @@ class Budget:
         return next((name for name, (used, limit) in self._limits().items() if used >= limit), None)
 
     def goes_on(self) -> bool:
-        """A step that has begun is finished, so that an interruption does not change where the run ends."""
+        """Whether to run another step.
+
+        One that has begun is always finished, so an interruption does not shorten a run.
+        """
         within_steps = self.config.steps is None or self.step < self.config.steps
         return not self.reached() or (within_steps and bool(self.run.db.step(self.step + 1)))
 

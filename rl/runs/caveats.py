@@ -12,10 +12,10 @@ INSTANCES = {"train": "the whole training set", "held-out": "the held-out instan
 UNCONFINED = "Programs of {} ran without confinement, so one could have forged its score or read held-out instances."
 
 
-def bad_news(
+def caveats_of(
     task: Task, best: Attempt, scores: Mapping[str, Any], assessed: Mapping[str, Outcome], metrics: Mapping[str, Any]
 ) -> list[str]:
-    """`scores` are those of `Run.scores`, and `assessed` the program's outcomes on instances beyond the search's."""
+    """The warnings for a best program. `scores` are from `Run.scores`, and `assessed` are its unseen outcomes."""
     news, program = [], f"The reported program of {task.id}"
     for split, outcome in assessed.items():
         seeds = scores.get(f"seed_{split.replace('-', '_')}_score")

@@ -23,13 +23,14 @@ from upslope.envs.verify.pool import VerifierPool
 from upslope.rl.runs.run import Run
 
 RERUNS, RERUNS_WITH_A_CLOCK, MEASURING_RUNS = 2, 4, 8
-# After each of these numbers of pairs, a challenger that is behind gives up. From the second on, it can win.
+# A race is checked after each of these numbers of pairs. A challenger that is behind gives up, and from the second
+# check on it can win.
 LOOKS = (4, 8, 16, 32)
-FALSE_WIN = 0.001  # The chance, at each look, that a program which is no better wins.
+FALSE_WIN = 0.001  # The chance, at each check, that a program wins although it is no better.
 
 
 def confirm(run: Run, verifiers: Mapping[str, VerifierPool], step: int) -> list[Attempt]:
-    """Within a transaction. Returns the attempts whose scores have changed."""
+    """Settle each task's best program, and return the attempts whose scores have changed. Needs a transaction."""
     revised: set[int] = set()
     for task in run.tasks:
         referee, before = Referee(run, verifiers[task.id], step), run.db.confirmed_best(task.id)
@@ -47,7 +48,7 @@ def assess(verifier: VerifierPool, attempt: Attempt, split: Split) -> Outcome:
 
 
 def reads_a_clock(task: Task) -> bool:
-    """Whether a task's verifier may. Times are often rounded, so they can repeat by chance."""
+    """Whether a task's verifier may read a clock. Times are often rounded, so a score can then repeat by chance."""
     return may_vary(files.read(Path(task.verifier))) if task.verifier.endswith(".py") else False
 
 
@@ -59,7 +60,7 @@ def wins(gains: Sequence[float]) -> bool:
 
 
 class Referee:
-    """For one task and one step."""
+    """Chooses the best program of one task at the end of one step."""
 
     def __init__(self, run: Run, verifier: VerifierPool, step: int) -> None:
         self.run, self.db, self.verifier, self.task, self.step = run, run.db, verifier, verifier.task, step
@@ -76,7 +77,7 @@ class Referee:
         newcomers = self.ahead_of(best, max(32, self.run.config.parents * self.run.config.samples), confirmed=False)
         if best.confirmed or self.task.noisy:
             unproven = [each for each in newcomers if not self.solution_holds(each)]
-            self.rerun(unproven, RERUNS * self.scale, "screen")  # Most of the lucky ones fall back at once.
+            self.rerun(unproven, RERUNS * self.scale, "screen")  # A few reruns are enough to drop most lucky scores.
         else:
             best = next(filter(self.is_exact, newcomers), best)
         for challenger in self.ahead_of(best, 1, confirmed=None if best.confirmed else True):
@@ -88,7 +89,7 @@ class Referee:
         return self.db.above(self.task.id, best.fitness or 0.0, count, Key(self.step + 1), confirmed)
 
     def is_exact(self, attempt: Attempt) -> bool:
-        """If it is not, it is left with the mean of its reruns."""
+        """Whether a program's score is exact. If it is not, the score is replaced by the mean of its reruns."""
         if self.task.noisy:
             return False
         if self.solution_holds(attempt):
@@ -103,12 +104,16 @@ class Referee:
             return False
         if checked := self.verifier.reverify(solution):
             return checked.score is not None and math.isclose(checked.score, attempt.score or 0.0, rel_tol=1e-12)
-        # It cannot be scored by itself. The same solution with another score would show that the noise is the task's.
+        # This task cannot score a solution alone. If the same solution gets another score, the task itself is noisy.
         again = self.verifier.score(attempt.source or "")
         return again.solution != solution or again.score == attempt.score
 
     def race(self, challenger: Attempt, best: Attempt) -> Attempt:
-        """The winner. Pairs share a seed and a moment, and take turns to go first, so that drift favours neither."""
+        """Run a challenger and the best program in pairs, and return the winner.
+
+        A pair shares its random seed and runs at the same moment. The two take turns to go first, so that a machine
+        that drifts favours neither.
+        """
         rivals = [challenger, best]
         fixed = {each.id for each in rivals if not each.source or self.solution_holds(each)}
         seeds = self.run.seeds(f"race {self.task.id}", Key(self.step), LOOKS[-1] * self.scale)
@@ -128,7 +133,7 @@ class Referee:
             if mean(gains) <= 0 or (won := look > LOOKS[0] and wins(gains)):
                 break
         for each in (each for each in rivals if each.id not in fixed):
-            # The runs that picked a winner out of many would flatter its mean.
+            # The runs that made a challenger stand out among many were lucky, so a winner's mean leaves them out.
             outcomes = {seed: outcomes[each.id] for seed, outcomes in zip(seeds, pairs, strict=False)}
             self.record(each, outcomes, afresh=won and each is challenger)
         if (winner := self.db.attempt(challenger.id if won else best.id)).fitness is not None:
@@ -136,7 +141,10 @@ class Referee:
         return self.db.confirmed_best(self.task.id) or self.run.seed(self.task)  # The best so far failed a run.
 
     def fitness(self, attempt: Attempt, outcome: Outcome | None) -> float | None:
-        """A run must keep one valid program, so where the seed fails, its score so far stands."""
+        """A rival's fitness in one pair.
+
+        If the seed fails, its earlier score stands, as a run needs one valid program.
+        """
         if outcome and outcome.score is not None:
             return self.task.fitness(outcome.score)
         return attempt.fitness if not outcome or attempt.origin == "seed" else None
@@ -149,11 +157,14 @@ class Referee:
             self.record(attempt, {seed: next(outcomes) for seed in seeds})
 
     def once(self, attempt: Attempt, seed: int) -> Outcome:
-        """Unless the task says that it is noisy, a program has the random numbers that its export will have."""
+        """Run a program once. Unless the task is noisy, it gets the same random numbers as its export will."""
         return self.verifier.score(attempt.source or "", seeds=[seed if self.task.noisy else RANDOM_SEED])
 
     def record(self, attempt: Attempt, outcomes: Mapping[int, Outcome], afresh: bool = False) -> None:
-        """Make the mean of its reruns a program's score. Its first score, which may be lucky, is left out."""
+        """Replace a program's score by the mean of its reruns.
+
+        Its first score is left out, as it may have been lucky.
+        """
         scores = {seed: outcome.score for seed, outcome in outcomes.items() if outcome.score is not None}
         failures = [outcome for outcome in outcomes.values() if outcome.score is None]
         if failures and attempt.origin != "seed":

@@ -38,7 +38,7 @@ def write_result(folder: Path, result: dict[str, Any], contents: Mapping[str, by
 
 
 def read_result(folder: Path) -> dict[str, Any]:
-    """Empty, unless the folder has a result.json of ours."""
+    """A folder's result.json, or an empty dict unless we wrote it."""
     with suppress(OSError, ValueError):
         if isinstance(result := json.loads((folder / RESULT).read_bytes()), dict) and "lineage" in result:
             return result
@@ -50,7 +50,7 @@ def _written_before(folder: Path) -> set[str]:
         return set()
     if "sha256" in result:
         names = [name for name, digest in result["sha256"].items() if files.digest(folder / name) == digest]
-    else:  # Before 0.5.0 there were no digests, and the solution was not listed.
+    else:  # An export of an earlier release has no digests, and does not list its solution.
         names = list(result.get("files", ["program.py"]))
         with suppress(OSError, ValueError, AttributeError):
             names += [SOLUTION] if json.loads((folder / SOLUTION).read_bytes()).get("task") == result["task"] else []
@@ -59,7 +59,7 @@ def _written_before(folder: Path) -> set[str]:
 
 @contextmanager
 def replacing(folder: Path) -> Iterator[Path]:
-    """A folder to fill, which takes the place of an earlier export only once it is whole."""
+    """Give an empty folder to fill. It takes the place of an earlier export only once it is complete."""
     if folder.exists() and not (folder / MARK).exists():
         raise UserError(NOT_OURS.format(folder))
     with files.beside(folder) as partial:
@@ -69,7 +69,7 @@ def replacing(folder: Path) -> Iterator[Path]:
         if not folder.exists():
             partial.rename(folder)
             return
-        marked = files.read(folder / MARK, json.loads)  # Before 0.5.0, a list without digests.
+        marked = files.read(folder / MARK, json.loads)  # In an export of an earlier release, this is a list of names.
         present = {str(path.relative_to(folder)) for path in folder.rglob("*")}
         ours = {
             name

@@ -7,8 +7,8 @@ from upslope.envs import blocks
 from upslope.envs.task import MAX_PROGRAM_CHARS, Task
 from upslope.rl.runs.run import Run, exists
 
-IMPORTED = 100  # Programs that are rescored for each task.
-CONSIDERED = 2000  # The best distinct behaviours, among which the most different are sought.
+IMPORTED = 100  # The number of programs that are taken over, and scored again, for each task.
+CONSIDERED = 2000  # They are chosen among this many of the best programs that behave differently.
 
 
 def foreign_programs(folder: Path) -> list[str] | None:
@@ -18,7 +18,7 @@ def foreign_programs(folder: Path) -> list[str] | None:
 
 
 def programs(folder: Path, task: Task) -> list[str]:
-    """Of the task of the same name, or else of every task: rescoring shows which of them fit."""
+    """The programs of the run's task of the same name. If it has none, all are taken, and scoring shows which fit."""
     if foreign := foreign_programs(folder):
         return [source for source in foreign if _can_be_edited(source)][:IMPORTED]
     with Run.open(folder) as run:
@@ -35,7 +35,7 @@ def _can_be_edited(source: str) -> bool:
 
 
 def _best_and_most_different(run: Run, task: str) -> list[int]:
-    """Half by score, and then each time the program whose vector is farthest from those taken."""
+    """Take half by their score. Then keep taking the program whose scores by instance are farthest from those taken."""
     import numpy as np
 
     ids = stats.distinct(run.db, task, CONSIDERED)

@@ -28,17 +28,17 @@ class Queries:
         return self.run.top(self._task(task), count)
 
     def lineage(self, id: int) -> list[Attempt]:
-        """From the seed to this attempt."""
+        """The attempts from the seed to this one."""
         return [self.get(ancestor) for ancestor in self.run.db.lineage(id)]
 
     def solution(self, task: str | None = None) -> Any:
-        """The best program's."""
+        """The best program's solution."""
         return self.run.db.details(self.run.best(self._task(task)).id).solution
 
     def attempts(
         self, task: str | None = None, status: str | None = None, origin: str | None = None
     ) -> Iterator[Attempt]:
-        """In order, and read as they are needed."""
+        """The attempts that match, in order. They are read as they are needed."""
         wanted = {name: value for name, value in {"task": task, "status": status, "origin": origin}.items() if value}
         condition = " AND ".join(["1", *(f"+{name} = ?" for name in wanted)])
         return self.run.db.select(f"{condition} ORDER BY id", *wanted.values())

@@ -19,9 +19,11 @@ from upslope.rl.runs.confirming import reads_a_clock
 from upslope.rl.runs.run import Run
 
 LAST_DIGITS = 1e-9  # How far another version of a library may move a score.
-OTHERS, SECONDS = 24, 10.0  # Beside the seed and the best: at most so many programs, which took at most so long.
+# Beside the seed and the best, up to this many programs are checked, as long as they take this many seconds in all.
+OTHERS, SECONDS = 24, 10.0
 TRIES, TRIES_WITH_A_CLOCK, NOISY_SEEDS = 3, 8, 4
-FAR_FACTOR, FAR_DEVIATIONS = 3, 10  # A busy machine moves a time by less.
+# A noisy score has changed only if it is this far off. A busy machine moves a time by less.
+FAR_FACTOR, FAR_DEVIATIONS = 3, 10
 
 
 class Stored(NamedTuple):
@@ -55,7 +57,8 @@ def _sample(run: Run, verifier: VerifierPool) -> list[Stored]:
     names, seconds = {best.id: "the best program", seed.id: "the seed"}, 0.0
     has_solutions = db.details(seed.id).solution is not None
     for other in map(db.attempt, stats.across_scores(db, task.id, OTHERS)):
-        # Without its solution, an optimiser that turns a last digit into another answer would look like a change.
+        # An optimiser can turn a last digit into another answer. Without a stored solution, that would look like a
+        # change.
         comparable = not (seed.confirmed or other.confirmed) and (
             db.details(other.id).solution is not None or not has_solutions
         )
@@ -70,7 +73,8 @@ def _moved(stored: Stored, verifier: VerifierPool) -> str | None:
     seeds = list(stored.reruns)[:NOISY_SEEDS] if verifier.task.noisy else None
     before = mean(stored.reruns[seed] for seed in seeds) if seeds else attempt.score
     first = verifier.score(source, seeds=seeds)
-    if agree(first.score, before) or first.status in (Status.TIMEOUT, Status.MEMORY):  # Those depend on the machine.
+    # Running out of time or memory depends on the machine.
+    if agree(first.score, before) or first.status in (Status.TIMEOUT, Status.MEMORY):
         return None
 
     def told(now: Outcome) -> str:

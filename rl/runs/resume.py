@@ -22,9 +22,9 @@ from upslope.rl.runs.folders import read_result
 from upslope.rl.runs.run import BEST, CLOSED_STEPS, DATABASE, Run, command_for
 from upslope.rl.training import checkpoints
 
-TASK_SETTINGS = {"task", "param", "data", "timeout"}  # Compared through the tasks that they load.
+TASK_SETTINGS = {"task", "param", "data", "timeout"}  # These are not compared directly. The tasks that they load are.
 CODE = {"verifier", "seed"}
-LIBRARIES = ("numpy", "scipy", "networkx", "cotengra")  # Those that built-in tasks make instances and scores with.
+LIBRARIES = ("numpy", "scipy", "networkx", "cotengra")  # The built-in tasks make their instances and scores with these.
 
 
 class Refused(UserError):
@@ -68,7 +68,7 @@ def settings(run: Run, given: Settings, learns: bool) -> Config:
     if given.get("model") and run.config.generator in defaults.ENGINES:
         given["model"] = defaults.model_name(given["model"])
     if (origin := run.config.checkpoint) and given.get("checkpoint") in (origin, str(Path(origin).parent.parent)):
-        del given["checkpoint"]  # A run stood for its newest checkpoint at the time, which was copied.
+        del given["checkpoint"]  # The user named a run, whose newest checkpoint at the time was copied.
     given.pop("preset", None)  # Its settings are compared, so its name does not matter.
     for name in sorted(given.keys() - TASK_SETTINGS - (ADJUSTABLE - {"generator"})):
         if given[name] != before[name] and not _may_stand_in(run, name, given):
@@ -98,7 +98,7 @@ def check_ids(run: Run, ids: list[str]) -> None:
 
 
 def check_is_whole(run: Run) -> None:
-    """The database must know of all that the run's other files show, which a careless copy of a live run does not."""
+    """Refuse a database that is behind the run's other files, as it can be in a copy that was made of a live run."""
     schema.check(run.db.sql, run.folder / DATABASE)
     results = [read_result(folder) for folder in (run.folder / BEST, *(run.folder / BEST).glob("*/"))]
     # A best program may come from a step that is still open, or with --ahead from the one after it.
@@ -189,7 +189,7 @@ def as_it_is_now(run: Run, task: Task) -> Task | None:
 
 
 def _agree(before: Any, now: Any) -> bool:
-    """A later release may add a limit or a parameter, which the run knows nothing of."""
+    """Compare only the keys that the run knows, since a later release may add a limit or a parameter."""
     return all(now.get(key) == value for key, value in before.items()) if isinstance(before, dict) else before == now
 
 

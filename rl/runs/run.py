@@ -19,11 +19,12 @@ from upslope.envs.errors import UserError
 from upslope.envs.outcome import Outcome, Split
 from upslope.envs.task import Task
 from upslope.rl.runs import stored_settings
-from upslope.rl.runs.caveats import bad_news
+from upslope.rl.runs.caveats import caveats_of
 from upslope.rl.training import checkpoints
 
 DATABASE, CONFIG, BEST = "run.db", "config.yaml", "best"
-CLOSED_STEPS = f"{BEST}/.steps"  # Their number, by which a copy of the database that lacks some is known.
+# This file holds the number of closed steps, so that we notice a copy of the database that lacks some.
+CLOSED_STEPS = f"{BEST}/.steps"
 
 
 class Run:
@@ -59,12 +60,12 @@ class Run:
         top = self.db.best(task.id, task.noisy, Key(through_step + 1)) or self.seed(task)
         if not (best := self.db.confirmed_best(task.id, through_step)):
             return top
-        # A solution speaks for itself, so one that an interrupted step found is not held back.
+        # A stored solution can be verified at any time, so one from an interrupted step is reported at once.
         is_new = Key.of(top.id).step > self.db.last_step() and not best.confirmed
         return top if is_new and self.db.details(top.id).solution is not None else best
 
     def top(self, task: Task, count: int) -> list[Attempt]:
-        """The best, and those that follow it."""
+        """The best program, and those with the next best scores."""
         best = self.best(task)
         return [best, *(each for each in self.db.top(task.id, count, best.fitness or 0.0) if each.id != best.id)][
             :count
@@ -85,7 +86,7 @@ class Run:
         return random_for(self.config.seed, purpose, key.id).sample(range(1 << 31), count)
 
     def scores(self, task: Task, assessed: Mapping[str, Outcome] = {}, of: Attempt | None = None) -> dict[str, Any]:
-        """The best program's and the seed's. Beyond the search's own, a score is None until it has been measured."""
+        """The scores of the best program and the seed. Those on unseen instances are None until they are measured."""
         best, seed = of or self.best(task), self.seed(task)
         scores: dict[str, Any] = {"seed_score": seed.score, "best_score": best.score}
         for name, attempt in (("seed", seed), ("best", best)):
@@ -98,7 +99,7 @@ class Run:
                 scores |= {f"{name}_score": outcome and outcome.score, f"{name}_status": outcome and outcome.status}
         scores["score_protected"] = self.is_protected(task)
         metrics = self.db.details(best.id).metrics if task.adapter else {}
-        return scores | {"warnings": bad_news(task, best, scores, assessed, metrics)}
+        return scores | {"warnings": caveats_of(task, best, scores, assessed, metrics)}
 
     def summary(self) -> dict[str, Any]:
         statuses, (tokens, seconds) = stats.statuses(self.db), stats.spent(self.db)
@@ -133,7 +134,7 @@ class Run:
 
 
 def trained_on(adapter: Path) -> list[str] | None:
-    """The tasks of its run, and of those that its run's adapter came from. None where one of them is gone."""
+    """The tasks that an adapter was trained on, also in earlier runs. It is None if one of those runs is gone."""
     if not exists(adapter.parent.parent):
         return None
     with Run.open(adapter.parent.parent) as run:

@@ -19,7 +19,7 @@ class Constant(NamedTuple):
 
 
 def find(source: str) -> list[Constant]:
-    """Numbers that index are left out."""
+    """The constants that may be tuned. Numbers that are used as indices are left out."""
     nodes, spans, extent = list(ast.walk(blocks.parse(source))), blocks.editable_spans(source), blocks.extents(source)
     indices = {part for node in nodes if isinstance(node, ast.Subscript) for part in ast.walk(node.slice)}
     negated = {node.operand: node for node in nodes if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub)}
@@ -30,7 +30,7 @@ def find(source: str) -> list[Constant]:
         if isinstance(n, ast.BinOp) and isinstance(n.op, ast.Add | ast.Sub | ast.Mult | ast.Div | ast.Pow)
     ]
     operands = {operand for node in arithmetic for operand in (node.left, node.right)}
-    # So may a threshold.
+    # So may an integer that something is compared with.
     operands |= {
         part
         for n in nodes
@@ -58,12 +58,12 @@ def with_values(source: str, found: Sequence[Constant], values: Sequence[float])
 
 
 def moved(value: float, random: Random) -> float:
-    """By anything from a hair to a multiple."""
+    """A value that is moved up or down by between 3% and 200% of its size."""
     return value + (abs(value) or 0.5) * random.choice([-1, 1]) * 10 ** random.uniform(-1.5, 0.3)
 
 
 def _put(head: str, number: float, tail: str) -> str:
-    """`a + 2` turns into `a - 2`, as a person would write it."""
+    """Put a number between two texts. A negative one turns `a + 2` into `a - 2`, as a person would write it."""
     if number < 0 and tail.lstrip().startswith("**"):
         return f"{head}({number}){tail}"
     binary = head.endswith((" + ", " - ")) and head[:-3].rstrip()[-1:] not in "(,=*/%<>+-"

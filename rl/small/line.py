@@ -86,7 +86,7 @@ def lines(parent: str, site: Site, random: Random) -> Edit:
 
 def _finishing(parent: str, site: Site, head: str, prefixes: tuple[str, ...] = ()) -> Edit:
     apply = partial(finish, head, parent[site.end :], site.nested)
-    # Whatever follows an argument would be thrown away, and be trained on for nothing.
+    # An argument also stops at a comma. Whatever followed would be thrown away, and trained on for nothing.
     return Edit(INSTRUCTIONS, apply, blocks.without_markers(head), "\n#" + "," * site.nested, forced_prefixes=prefixes)
 
 
@@ -127,7 +127,7 @@ def _finish_lines(head: str, tail: str, indent: str, reply: str) -> str:
 
 
 def _first_argument(text: str) -> str:
-    """The model goes on to finish the whole line, but the parent's own rest of it is kept."""
+    """Cut a reply where its argument ends. The model finishes the whole line, but we keep the parent's rest of it."""
     depth = 0
     for index, character in enumerate(text):
         depth += (character in "([{") - (character in ")]}")

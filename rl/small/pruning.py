@@ -1,4 +1,4 @@
-"""A program with one part less. Programs silt up with terms that do nothing, and these are how they shrink again."""
+"""Makes shorter variants of a program. Edits add terms that do nothing, and this is how they are removed again."""
 
 import ast
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from upslope.envs import blocks
 
 
 def variants(source: str) -> list[str]:
-    """Each lacks one reassignment, or one operand, of the editable blocks."""
+    """Variants that each lack one reassignment or one operand of the editable blocks."""
     spans, cuts = blocks.editable_spans(source), _cuts(source)
     inside = [cut for cut in cuts if any(cut[0] in span and cut[1] <= span.stop for span in spans)]
     return list(dict.fromkeys(source[:start] + kept + source[end:] for start, end, kept in inside))

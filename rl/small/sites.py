@@ -42,9 +42,9 @@ def sites(source: str) -> list[Site]:
 
 
 def _expressions(node: ast.AST, names: list[str]) -> Iterator[tuple[ast.AST, ast.expr, bool, list[str]]]:
-    """In the order of the source, so that `names` grows as the statements assign them."""
+    """Yield the editable expressions in the order of the source. `names` grows as the statements assign variables."""
     if isinstance(node, ast.FunctionDef):
-        names = [argument.arg for argument in node.args.args] + [""]  # The blank ends the arguments.
+        names = [argument.arg for argument in node.args.args] + [""]  # The empty name marks where the arguments end.
     if isinstance(node, ast.If | ast.While):
         yield node, node.test, False, names
     elif isinstance(node, ast.Assign | ast.AugAssign | ast.AnnAssign | ast.Return) and node.value:
@@ -66,14 +66,17 @@ def _right_operands(node: ast.expr) -> Iterator[ast.expr]:
 
 
 def _weight(statement: ast.AST, node: ast.expr) -> int:
-    """Formulas and constants are where a program's choices lie. The rest is mostly plumbing, which an edit breaks."""
+    """How often a site is chosen. Formulas and constants hold a program's choices, and an edit breaks the rest."""
     whole = getattr(statement, "value", node)
     chooses = any(isinstance(part, ast.BinOp | ast.UnaryOp | ast.Compare | ast.Constant) for part in ast.walk(whole))
     return 1 if not chooses else 15 if node is whole else 6
 
 
 def _variables(names: list[str]) -> tuple[str, ...]:
-    """Where a function has worked out several values of its own, its arguments are mostly sizes."""
+    """The variables to offer.
+
+    If a function has several of its own, its arguments are mostly sizes, and are left out.
+    """
     own = names[names.index("") + 1 :] if "" in names else names
     return tuple(own if len(own) > 2 else filter(None, names))
 

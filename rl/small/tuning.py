@@ -15,7 +15,7 @@ FIT_ROUNDS = 3
 
 
 def fit(trials: Trials, children: Sequence[tuple[Attempt, Attempt]], budget: int) -> dict[int, Attempt]:
-    """Give the numbers that each edit brought in a few tries. Returns the best form of each child, by its id."""
+    """Try other values for the numbers that each edit brought in. Returns the best form of each child, by its id."""
     best = {child.id: child for child, _ in children}
     originals = dict(best)
     parents = {child.id: parent for child, parent in children}
@@ -78,7 +78,7 @@ def prune(trials: Trials, start: Attempt, budget: int, tolerance: float) -> list
 
 
 def _new_places(child: Attempt, parent: Attempt) -> list[int]:
-    """Which of a child's constants its edit brought in, counted from the first."""
+    """The indices, among a child's constants, of those that its edit brought in."""
     body, before = child.program.code, parent.program.code
     start = _shared(body, before)
     end = len(body) - _shared(body[start:][::-1], before[start:][::-1])
@@ -90,7 +90,11 @@ def _shared(one: str, other: str) -> int:
 
 
 def _refit(body: str, places: Sequence[int], gain: float, random: Random) -> str:
-    """The first new number is mostly the edit's weight: too large if it did harm, and too small if it did nothing."""
+    """Change one of an edit's new numbers.
+
+    The first of them is usually the new term's weight. It is too large if the edit did harm, and too small if the edit
+    did nothing.
+    """
     place = places[0] if random.random() < 0.6 else random.choice(places)
     if place >= len(found := constants.find(body)):  # A number has grown too large to count as one.
         return body

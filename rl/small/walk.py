@@ -57,7 +57,7 @@ class Walk:
             self.advance(ids, self.trials.run([(self.here, source) for source in sources]))
 
     def advance(self, ids: Sequence[int], tried: Sequence[Attempt]) -> None:
-        """Go to the best of some tries from here. A slightly worse one will do, which leads out of shallow optima."""
+        """Move to the best of some trials. A slightly worse one is accepted too, which leads out of shallow optima."""
         level = fitness_of(self.here)
         for id, each in zip(ids, tried, strict=True):
             self.gains[id] = max(fitness_of(each) - level, self.gains.get(id, -np.inf))

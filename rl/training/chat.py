@@ -1,4 +1,4 @@
-"""A model's text: prompts to tokens, and tokens back."""
+"""Turns prompts into a model's tokens, and its tokens back into text."""
 
 import os
 import warnings
@@ -17,7 +17,7 @@ from upslope.envs.errors import MachineError, UserError
 
 # Left alone, transformers downloads compiled kernels from the Hub and runs them in place of a model's own layers.
 os.environ.setdefault("USE_HUB_KERNELS", "NO")
-warnings.filterwarnings("ignore", "TRL currently supports vLLM")  # That is about TRL's use of it, not ours.
+warnings.filterwarnings("ignore", "TRL currently supports vLLM")  # We do not use vLLM through TRL.
 transformers.logging.set_verbosity_error()
 transformers.logging.set_tqdm_hook(lambda bar, args, options: bar(*args, **options | {"disable": True}))
 
@@ -61,7 +61,7 @@ class Chat:
 
 @contextmanager
 def loading(what: str) -> Iterator[None]:
-    """The libraries raise many kinds of error, with long texts, for a name or a file that is wrong."""
+    """Shorten to one line the many kinds of error that the libraries raise for a wrong name or a damaged file."""
     try:
         yield
     except MachineError:

@@ -16,7 +16,7 @@ SETTINGS, WEIGHTS, OPTIMIZER = "adapter_config.json", "adapter_model.safetensors
 
 
 def listed(run: Path) -> list[Path]:
-    """Oldest first. Whatever else is there is passed over: other names, plain files, and folders without an adapter."""
+    """A run's checkpoints, the oldest first. Other files and folders among them are the user's, and are ignored."""
     named = [path for path in (run / FOLDER).glob("step-*") if path.name[5:].isdecimal()]
     ours = [path for path in named if path.name == name_of(step_of(path))]
     return sorted((path for path in ours if (path / SETTINGS).exists() or (path / WEIGHTS).exists()), key=step_of)
@@ -43,7 +43,7 @@ def locate(name: str) -> Path:
 
 
 def checked(checkpoint: Path) -> Path:
-    """The checkpoint, if its adapter is whole. The weights' header says how long their file must be."""
+    """Return the checkpoint if its adapter is complete. The header of the weights says how long their file must be."""
     import safetensors
 
     settings_of(checkpoint)
@@ -58,7 +58,7 @@ def checked(checkpoint: Path) -> Path:
 
 
 def settings_of(checkpoint: Path) -> dict[str, Any]:
-    """The settings of ours that an adapter fixes."""
+    """The settings that an adapter determines: its base model, rank and scale."""
     match files.read(checkpoint / SETTINGS, json.loads):
         case {"base_model_name_or_path": str(model), "r": int(rank), "lora_alpha": alpha}:
             return {"model": model, "lora_rank": rank, "lora_alpha": alpha}
@@ -75,7 +75,7 @@ def read_adapter(checkpoint: Path) -> dict[str, bytes]:
 
 
 def encode_adapter(network: Any) -> dict[str, bytes]:
-    """In memory, so that a full disk is a plain OSError from our own write."""
+    """The adapter's files. We write them ourselves, so that a full disk gives a plain OSError."""
     import peft
     import safetensors.torch
 
@@ -98,7 +98,7 @@ def save(run: Path, step: int, adapter: Mapping[str, bytes], optimizer: Any, kee
         for name in (WEIGHTS, SETTINGS):
             (old / name).unlink(missing_ok=True)
         with suppress(OSError):
-            old.rmdir()  # Unless the user has put something there.
+            old.rmdir()  # This fails, as it should, if the user has put something there.
 
 
 def check_optimizer(checkpoint: Path) -> None:

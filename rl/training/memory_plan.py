@@ -35,7 +35,7 @@ class Shape(NamedTuple):
 
 
 class Plan(NamedTuple):
-    """In bytes."""
+    """How the memory is divided. The sizes are in bytes, and the last two fields are numbers of tokens."""
 
     free: float
     weights: float

@@ -51,7 +51,7 @@ def gpu_and_cuda() -> tuple[str, str | None]:
 
 
 def release_memory() -> None:
-    """An earlier run's model lives on in reference cycles, and the collector does not know how large it is."""
+    """Free an earlier run's model. It lives on in reference cycles, which Python is in no hurry to collect."""
     gc.collect()
     torch.cuda.empty_cache()
 
@@ -109,7 +109,7 @@ class Model:
         kernels.keep_freed_memory()
 
     def _with_adapter(self, settings: ModelSettings, adapter: Path | None, trainable: bool) -> Any:
-        """PEFT keeps the adapter in float32, also on a bf16 model."""
+        """Add a new or a stored adapter. PEFT keeps it in float32, even on a model in bfloat16."""
         import peft
 
         if adapter is None:

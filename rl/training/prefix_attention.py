@@ -57,7 +57,7 @@ class Tree:
         return (keys <= queries[:, None]) & (queries[:, None] < self.ends[keys])
 
     def inputs(self) -> dict[str, Any]:
-        return {"input_ids": self.tokens, "position_ids": self.positions, "sharing": self, "use_cache": False}
+        return {"input_ids": self.tokens, "position_ids": self.positions, "prefixes": self, "use_cache": False}
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
         outputs = []
@@ -131,10 +131,10 @@ def _attention(
     mask: None,
     *,
     scaling: float,
-    sharing: Tree | Cache,
+    prefixes: Tree | Cache,
     **_: Any,
 ) -> tuple[Tensor, None]:
-    return sharing.attend(module.layer_idx, query.to(value.dtype), key.to(value.dtype), value, scaling), None
+    return prefixes.attend(module.layer_idx, query.to(value.dtype), key.to(value.dtype), value, scaling), None
 
 
 AttentionInterface.register(ATTENTION, _attention)

@@ -66,7 +66,7 @@ def arguments(settings: TrainerSettings, folder: Path) -> GRPOConfig:
         report_to="none",
         disable_tqdm=True,
     )
-    # Recomputing is decided pass by pass. TRL reads the first name, and transformers the second.
+    # We decide for each pass whether to recompute activations. TRL and transformers have different names for that.
     args.gradient_checkpointing = args.activation_checkpointing = False
     args._n_gpu = min(args.n_gpu, 1)  # Other visible GPUs are not ours.
     return args
@@ -102,9 +102,10 @@ class Trainer(GRPOTrainer):
             train_dataset=Dataset.from_dict({"prompt": [""] * args.world_size}),
         )
         self.shares, self.batch_tokens = model.shares, settings.batch_tokens
-        self.beta = settings.kl  # Set only now, or TRL would take a continued run's adapter for the reference.
+        # If it were set earlier, TRL would use a continued run's adapter as the reference model.
+        self.beta = settings.kl
         self.create_optimizer()
-        # Token-level correction for a sampler that is not this very model. TRL ties that to its own use of vLLM.
+        # Turn on importance weights for each token, if the sampler is not this very model. TRL calls that `use_vllm`.
         self.use_vllm = settings.generator == "vllm" or settings.ahead
         self.vllm_importance_sampling_correction, self.vllm_importance_sampling_mode = True, "token_truncate"
         self.vllm_importance_sampling_clip_min, self.vllm_importance_sampling_clip_max = None, 2.0
@@ -208,7 +209,7 @@ class Trainer(GRPOTrainer):
         }
         sampled = [torch.tensor(rollout.logprobs, dtype=torch.float) for rollout, _ in rows]
         inputs["sampling_per_token_logps"] = pad_sequence(sampled, batch_first=True).to(self.args.device)
-        # TRL's name for the mask of tokens that the model did not choose.
+        # `tool_mask` is TRL's name for the mask that leaves out tokens which the model did not choose.
         inputs["tool_mask"] = padded([_trained_tokens(*row) for row in rows], "right")[0]
         self.sampled = inputs["sampling_per_token_logps"]
         self.in_prefix = (
@@ -232,7 +233,7 @@ class Trainer(GRPOTrainer):
         self.logps = logps.detach()
         self.sampled[self.in_prefix] = self.logps[
             self.in_prefix
-        ].float()  # They were not sampled, so need no correction.
+        ].float()  # A forced prefix was not sampled, so it needs no importance weight.
         return logps, entropies, extra
 
     def _shared_logps(
@@ -242,7 +243,8 @@ class Trainer(GRPOTrainer):
         sequences = [ids[mask].tolist() for ids, mask in zip(input_ids, real, strict=True)]
         tree = prefix_attention.Tree([sequence[:-1] for sequence in sequences], input_ids.device)
         self._recompute_if_large(tree.tokens.numel())
-        # Each reply token is predicted at the position before it. The head sees those positions alone, each pair once.
+        # Each reply token is predicted from the position before it. The head is run only there, and only once for
+        # tokens that replies share.
         before = [at for path, count in zip(tree.paths, in_reply.sum(1).tolist(), strict=True) for at in path[-count:]]
         pairs = torch.stack([input_ids.new_tensor(before), input_ids[:, -logits_to_keep:][in_reply]])
         (positions, labels), places = pairs.unique(dim=1, return_inverse=True)
@@ -269,4 +271,4 @@ class Trainer(GRPOTrainer):
             network._set_gradient_checkpointing(large, partial(checkpoint, use_reentrant=False))
 
     def _send_telemetry(self) -> None:
-        """Nothing leaves the machine."""
+        """Override TRL's telemetry, so that nothing leaves the machine."""

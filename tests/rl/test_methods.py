@@ -1,4 +1,4 @@
-"""Fitting, pruning, warm starts, repairs, restarts and openers, mostly through whole searches."""
+"""Fitting, pruning, warm starts, repairs, restarts and forced prefixes, mostly through whole searches."""
 
 import ast
 import math

@@ -197,9 +197,9 @@ def test_the_best_has_its_solution_although_a_better_score_turned_out_to_be_a_du
     from upslope.buffers.records import Attempt, Key
     from upslope.envs.outcome import Outcome, Status
 
-    first, other, twin = (Attempt(Key(1, 0, n).id, "t", "reply", fingerprint=b"ab"[n % 2 :]) for n in range(3))
+    first, other, copy = (Attempt(Key(1, 0, n).id, "t", "reply", fingerprint=b"ab"[n % 2 :]) for n in range(3))
     with Database.create(Path("run.db")) as db:
-        for attempt, score in ((twin, 9.0), (other, 5.0), (first, 1.0)):
+        for attempt, score in ((copy, 9.0), (other, 5.0), (first, 1.0)):
             db.add([attempt])
             db.mark_duplicates([attempt])
             db.finish(attempt, Outcome(Status.OK, score, solution=[score]), score)
