@@ -52,6 +52,7 @@ class Population:
         self.seeds = {task: db.attempt(Key(0, group).id) for group, task in enumerate(tasks)}
         self.standings = {task: self._standings(task) for task in tasks}
         self.samplers = {task: new_sampler(task) for task in tasks}
+        self._unused_sampler = state.snapshot(self.samplers[tasks[0]])
         self.stalls = {task: Stall(self.standings[task].seed) for task in tasks}
         for task, stored in db.fact("samplers", dict[str, msgspec.Raw], missing="{}").items():
             self.samplers[task] = state.restore(self.samplers[task], stored)
@@ -79,7 +80,10 @@ class Population:
 
     def state(self) -> dict[str, Any]:
         """The facts from which a continued run builds the same population."""
-        return {"samplers": {task: state.dump(each) for task, each in self.samplers.items()}, "stalls": self.stalls}
+        return {
+            "samplers": {task: state.dump(each, self._unused_sampler) for task, each in self.samplers.items()},
+            "stalls": self.stalls,
+        }
 
     def admit(self, newcomers: Sequence[Attempt], revised: Sequence[Attempt], retired: Sequence[Attempt] = ()) -> None:
         """Take in a step's programs. `revised` got new scores when they were run again, and `retired` are replaced."""

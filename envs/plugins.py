@@ -11,7 +11,7 @@ import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -66,6 +66,7 @@ def load(kind: str, name: str) -> Any:
     with blamed(f"Cannot load the {kind} {name}"):
         path = Path(where).expanduser().resolve()
         module = _import_file(path, files.digest(path)) if where.endswith(".py") else _import_module(where)
+    sys.modules[module.__name__] = module  # Another file of the same name may have been loaded meanwhile.
     try:
         return reduce(getattr, attribute.split("."), module)
     except AttributeError:
@@ -78,8 +79,9 @@ def load(kind: str, name: str) -> Any:
 def options_of(plugin: Any) -> dict[str, inspect.Parameter]:
     """What a plug-in asks us for: a function's keyword-only parameters, or all those of a class's constructor."""
     parameters = inspect.signature(plugin).parameters.items() if callable(plugin) else []
+    fixed = plugin.keywords if isinstance(plugin, partial) else {}
     kinds = ("KEYWORD_ONLY", "POSITIONAL_OR_KEYWORD") if inspect.isclass(plugin) else ("KEYWORD_ONLY",)
-    return {name: parameter for name, parameter in parameters if parameter.kind.name in kinds}
+    return {name: parameter for name, parameter in parameters if parameter.kind.name in kinds and name not in fixed}
 
 
 def check_signature(

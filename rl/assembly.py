@@ -42,6 +42,7 @@ class Assembly:
         self.offered = options.offered(config) | {"tasks": run.tasks, "problems": problems}
         self.offered |= {"solution": self.scorer.solution, "open_generator": partial(_second_model, run.folder, stack)}
         self.built: dict[str, Bound] = {}
+        self.initial: dict[str, dict[str, bytes]] = {}  # The attributes of the user's plug-ins, as they were built.
 
         can_edit = getattr(self._build("edit").instance, "can_edit", lambda program: True)
         self.population = Population(run.db, list(verifiers), self._new_sampler, can_edit, config.restart_after)
@@ -90,19 +91,19 @@ class Assembly:
         return FunctionSampler(choose, self.db.attempt, self.config.population)
 
     def _build(self, kind: str) -> Bound:
+        """A user's plug-in gets back the state that it had when the last step closed."""
         if kind not in self.built:
             bound = self.built[kind] = self.plugins[kind].build(self.offered)
-            if stored := self.db.fact("states", dict[str, msgspec.Raw], missing="{}").get(kind):
-                bound.instance = state.restore(bound.instance, stored)
+            if registry.is_custom(bound.plugin.name):
+                self.initial[kind] = state.snapshot(bound.instance)
+                if stored := self.db.fact("states", dict[str, msgspec.Raw], missing="{}").get(kind):
+                    bound.instance = state.restore(bound.instance, stored)
+                    for name in msgspec.json.decode(stored):  # An object that is passed again may have had these.
+                        self.initial[kind].pop(name, None)
         return self.built[kind]
 
     def _states(self) -> dict[str, Any]:
-        """The state of the user's plug-ins. What they were given, such as settings, is given to them afresh."""
-        return {
-            kind: state.dump(bound.instance, leave_out=bound.plugin.options & self.offered.keys())
-            for kind, bound in self.built.items()
-            if registry.is_custom(bound.plugin.name)
-        }
+        return {kind: state.dump(self.built[kind].instance, initial) for kind, initial in self.initial.items()}
 
 
 def _second_model(folder: Path, stack: ExitStack, config: Config) -> Generator:

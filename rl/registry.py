@@ -77,6 +77,7 @@ class Extension:
     presets: Path
     expand: Callable[[dict[str, Any]], dict[str, Any]]  # Spells out its shorthands in one layer of settings.
     choose_preset: Callable[..., str | None]  # Given the model's size, the tasks, and what the user asks for.
+    arms: Mapping[str, dict[str, Any]]  # More kinds of arm for a study, each with its settings.
     check_task: Callable[..., list[tuple[str, str]]]  # Rows for `upslope check`.
     in_brief: Callable[[str], str]  # Shortens the code that its edits write, for the report.
 
@@ -170,7 +171,8 @@ class Plugin:
 
     @property
     def file(self) -> Path | None:
-        return plugins.file_of(self._definition)
+        where = self.name.rpartition(":")[0]
+        return Path(where) if where.endswith(".py") else plugins.file_of(self._definition)
 
     @property
     def _definition(self) -> Any:

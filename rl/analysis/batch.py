@@ -1,17 +1,21 @@
 """Runs the searches of a comparison, several at a time. Each is an ordinary run, so a finished one is reused."""
 
+import copy
 import hashlib
 import os
+import pickle
 import re
 import signal
+import uuid
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import as_completed
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
+import cloudpickle
 import msgspec
 
 from upslope.envs import files, plugins
@@ -51,13 +55,23 @@ def job(
     ignored = ("out", "seed", "workers", "checkpoint", *free)
     deciding = {key: value for key, value in settings.items() if key not in ignored}
     # A plug-in counts by its code, so that an edited one never gets the results of the old.
-    deciding |= {kind: [each.name, each.digest] for kind, each in plugin_records.describe(settings).items()}
+    deciding |= {kind: _version_of(kind, each) for kind, each in plugin_records.describe(settings).items()}
     adapter = "checkpoint" in settings and files.digest(
         checkpoints.locate(settings["checkpoint"]) / checkpoints.WEIGHTS
     )
     digest = hashlib.sha256(msgspec.json.encode([deciding, learns, adapter, known], order="sorted")).hexdigest()[:8]
     name = re.sub(r"[^\w.-]+", "-", arm).strip("-.")[:60]
     return Job(Cell(task.id, arm, seed, f"{task.id}/{name}-{digest}-seed{seed}"), settings, learns)
+
+
+def _version_of(kind: str, record: plugin_records.Record) -> list[str | None]:
+    """An object counts by its contents too. If they cannot be read, its runs are never reused."""
+    if not record.name.startswith(plugins.OBJECT):
+        return [record.name, record.digest]
+    try:
+        return [record.name, hashlib.sha256(cloudpickle.dumps(plugins.load(kind, record.name))).hexdigest()]
+    except (pickle.PicklingError, TypeError):
+        return [record.name, uuid.uuid4().hex]
 
 
 def check_have_effect(names: Iterable[str], jobs: Sequence[Job], where: str = "") -> None:
@@ -119,6 +133,8 @@ def _fitting(jobs: Sequence[Job]) -> int:
 def _run(job: Job, folder: Path, shared: Settings, objects: Mapping[str, Any]) -> dict[str, Any]:
     """`objects` are the plug-ins that were passed to the API, which another process does not have."""
     settings = shared | job.settings | {"out": str(folder / job.cell.run)}
+    with suppress(TypeError):
+        objects = copy.deepcopy(objects)  # What one search teaches an object must not reach the next.
     with plugins.own_objects(objects):
         return loop.run_to_limit(Command(settings, job.learns), report=lambda _: None)
 

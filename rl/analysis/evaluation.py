@@ -83,6 +83,8 @@ def _inherited(adapter: Path, given: Settings, task: Task) -> Settings:
     if not exists(adapter.parent.parent):
         return {}
     with Run.open(adapter.parent.parent) as run:
+        if run.config.strategy:
+            return {}
         plugin_records.make_importable(plugin_records.stored(run.db))
         own = run.config.extra | {key: value for key, value in as_settings(run.config).items() if key in INHERITED}
     own = {key: value for key, value in own.items() if key in options.fields() and value is not None}
@@ -95,6 +97,8 @@ def _inherited(adapter: Path, given: Settings, task: Task) -> Settings:
 def _suits(inherited: Settings, given: Settings, task: Task) -> bool:
     """Whether the inherited edit format can be used on a task."""
     config, edit = as_config(inherited | given), registry.load("edit", inherited["edit"])
+    if not hasattr(edit.target, "check"):
+        return True
     with VerifierPool(task, config.sandbox, workers=1) as verifier:
         problem = Problem(task, verifier, create.score_seeds(verifier)[0])
         try:

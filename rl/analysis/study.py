@@ -13,20 +13,15 @@ from upslope.envs.loading import load_tasks, with_whole_path
 from upslope.envs.outcome import Split
 from upslope.envs.task import Task
 from upslope.envs.verify.pool import VerifierPool
-from upslope.rl import loop
+from upslope.rl import loop, registry
 from upslope.rl.analysis import batch, comparison
 from upslope.rl.config import LIMITS, Settings, as_config
 from upslope.rl.options import checked, parse_yaml, tidied, with_preset
 from upslope.rl.runs.run import Run
 
 SHIPPED = Path(__file__).parents[1] / "studies"
-KINDS: dict[str, Settings] = {
-    "trained": {},
-    "frozen": {},
-    "best-of-n": {"sampler": "seeds"},
-    "random-edits": {"generator": "random"},
-    "constants": {"generator": "random", "edit": "constant", "polish_after": 10**9},
-}
+KINDS: dict[str, Settings] = {"trained": {}, "frozen": {}, "best-of-n": {"sampler": "seeds"}}
+KINDS |= {name: settings for extension in registry.extensions() for name, settings in extension.arms.items()}
 MAX_RUNS = 10_000
 Seed = Annotated[int, Meta(ge=0, lt=1 << 32)]
 
@@ -127,7 +122,9 @@ def _arm(study: Study, name: str, path: Path, flags: Settings) -> tuple[Settings
     settings |= {
         key: [str(path.parent / each) for each in settings[key]] for key in settings.keys() & {"data"} - flags.keys()
     }
-    if settings.get("generator") == "random":
+    if any(
+        settings.get("generator") == each.get("generator", "") for each in KINDS.values()
+    ):  # A baseline has no model.
         settings = {key: value for key, value in settings.items() if key not in ("model", "endpoint", "checkpoint")}
     return ({} if settings.keys() & LIMITS else {"steps": 40}) | settings, kind == "trained"
 

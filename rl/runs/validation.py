@@ -65,6 +65,8 @@ def as_attempt(problem: Problem) -> Attempt:
 def _check_together(config: Config, learns: bool, problems: Sequence[Problem]) -> None:
     if config.key_variable and config.key_variable not in os.environ:  # It may be the key itself, so it is not shown.
         raise UserError("--key-variable takes the name of an environment variable, and there is none of that name.")
+    if config.format and not any(problem.task.format for problem in problems):
+        raise UserError(f"--format {config.format} has no effect: none of this run's tasks is in that format.")
     tracking.check(config.report_to)
     if learns and config.samples < 2:
         raise UserError("Training compares a parent's replies with each other, so --samples must be at least 2.")

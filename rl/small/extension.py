@@ -94,6 +94,10 @@ EXTENSION = Extension(
     presets=Path(__file__).with_name("presets"),
     expand=expand,
     choose_preset=choose_preset,
+    arms={
+        "random-edits": {"generator": "random"},
+        "constants": {"generator": "random", "edit": "constant", "polish_after": 10**9},
+    },
     check_task=check_task,
     in_brief=in_brief,
 )

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 import stored_runs
+import yaml
 from helpers import ROOT, as_json, chat_server, history, refusal, upslope
 
 from upslope import api
@@ -106,3 +107,9 @@ def test_a_score_may_move_in_its_last_digits_and_no_further(stored, which, name)
         assert f"since an upgrade, the {name} of circle-packing gets" in refusal(*command)
         scale_scores(1 - 1e-6)  # That leaves it off by 1e-12.
         assert as_json(*command)["step"] == 2
+
+
+def test_the_settings_file_of_a_stored_run_starts_the_same_run_again(stored):
+    old = yaml.safe_load(Path("train/config.yaml").read_text())
+    new = as_json("train", "--config", "train/config.yaml", "--out", "again", "--dry-run")["config"]
+    assert old.items() <= new.items() and (new["preset"], new["refiner"]) == ("small-lines", "none")

@@ -5,6 +5,7 @@ import re
 import runpy
 import sqlite3
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -283,8 +284,47 @@ def test_a_study_finds_plugins_beside_its_file_and_never_reuses_an_edited_ones_r
     assert runs() != first
 
 
-def test_a_plugins_code_is_not_stored_with_the_run(guess, mine):
-    mine.write_text(f"{mine.read_text()}\nKEY = 'sk-not-for-sharing'")
+def test_a_key_that_a_plugin_holds_is_not_stored_with_the_run(guess, mine):
+    mine.write_text(mine.read_text().replace("self.seen = set()", "self.seen, self.key = set(), 'sk-not-for-sharing'"))
     api.search(guess, steps=1, out="run", **ALL)
     with closing(sqlite3.connect("run/run.db")) as db:
-        assert b"sk-not-for-sharing" not in db.serialize()
+        (states,) = db.execute("SELECT value FROM facts WHERE name = 'states'").fetchone()
+        assert list(json.loads(states)["reward"]) == ["seen"] and b"sk-not-for-sharing" not in db.serialize()
+
+
+def test_files_of_the_same_name_and_partials_keep_their_own_values(guess):
+    write_files(Path(), {f"{n}/f.py": f"def f(parent, children): return [{n}] * len(children)" for n in (1, 2)})
+    cooled = partial(lambda parent, children, temperature: [temperature] * len(children), temperature=3)
+    for n, (reward, earned) in enumerate([("1/f.py:f", 1), ("2/f.py:f", 2), ("1/f.py:f", 1), (cooled, 3)]):
+        api.search(guess, steps=1, out=f"run{n}", reward=reward, **NO_MODEL)
+        assert {each.reward for each in records(f"run{n}", origin="reply")} == {earned}
+
+
+def test_a_study_gives_each_run_its_own_copy_of_an_object(guess):
+    class Counter:
+        def __init__(self, count):
+            self.count = count
+
+        def __call__(self, parent, children):
+            self.count += 1
+            return [self.count] * len(children)
+
+    Path("s.yaml").write_text(json.dumps({"tasks": str(guess), "seeds": 2, "arms": "frozen"}))
+    for start, jobs in ((0, 1), (10, 2)):
+        result = api.study("s.yaml", jobs=jobs, steps=1, reward=Counter(start), **NO_MODEL)
+        runs = result["tasks"]["guess"]["arms"]["frozen"]["runs"]
+        assert [records(run, origin="reply")[0].reward for run in runs] == [start + 1] * 2
+
+
+def test_a_format_that_reads_none_of_the_tasks_is_an_error(guess):
+    with pytest.raises(api.UserError, match=r"--format .* has no effect"):
+        api.search(guess, format="mine.py:puzzle", **NO_MODEL)
+
+
+def test_a_system_message_begins_every_prompt(guess, server):
+    api.search(guess, endpoint=server.url, system="Be brief.", steps=1, out="a")
+    api.search(guess, endpoint=server.url, system="Be brief.", steps=1, out="b", prompt="mine.py:with_rivals")
+    api.ideate(guess, endpoint=server.url, system="Be brief.", solutions=1, strategy="rsdict", out="c")
+    assert {tuple(message["role"] for message in each["messages"]) for each in server.requests} == {("system", "user")}
+    texts = {each["messages"][0]["content"] for each in server.requests}
+    assert texts == {"Be brief.", "Be brief.\n\nYou improve programs by small, careful changes."}

@@ -4,14 +4,15 @@ from random import Random
 import pytest
 import torch
 from helpers import make_task
-from models import asking, policy_of
+from models import THINKING_TEMPLATE, asking, policy_of
 
-from upslope.buffers.records import Rollout
+from upslope.buffers.records import Prompt, Rollout
+from upslope.envs.errors import UserError
 from upslope.envs.loading import load_tasks
 from upslope.rl.config import Config
 from upslope.rl.edits.reading import without_reasoning
 from upslope.rl.generators.policy import END_OF_THOUGHT
-from upslope.rl.training.model import Model
+from upslope.rl.training.model import Model, chat_for
 from upslope.rl.training.trainer import Trainer
 from upslope.rl.types import Request
 
@@ -72,3 +73,14 @@ def test_a_tiny_update_of_a_bf16_model_is_kept(tiny):
     before = [torch.nn.init.constant_(weight, 0.01).clone() for weight in adapter]
     Trainer(model, config, Path("out")).update([(Rollout([5, 6], [7, 8, 9], [0.0] * 3), 1.0)])
     assert all(0 < (weight - old).abs().max() < 1e-6 for weight, old in zip(adapter, before, strict=True))
+
+
+def test_the_chat_template_gets_its_variables_and_a_date_that_never_changes(thinker):
+    opening = "{{ strftime_now('%Y') }} {{ tone }}{% if enable_thinking is false %} now{% endif %}"
+    (thinker / "chat_template.jinja").write_text(opening + THINKING_TEMPLATE)
+    chat = chat_for(Config(model=str(thinker), thinking=False, chat_template_kwargs={"tone": "calm"}))
+    text = chat.decode(chat.encode(Prompt("Hi.").with_system("Be brief.")))
+    assert text.startswith("2026 calm now[system]Be brief.[user]Hi.") and not chat.reasons
+    (thinker / "chat_template.jinja").write_text("{{ raise_exception('No system role.') }}")
+    with pytest.raises(UserError, match="refuses the prompt: No system role"):
+        chat_for(Config(model=str(thinker))).encode(Prompt("Hi."))
