@@ -14,6 +14,7 @@ MACHINE: dict[str, Settings] = {
     # Strong at code for its size, and it answers without long reasoning. Two copies of it fit a 24 GB card.
     "cuda": {"model": "Qwen/Qwen3-4B-Instruct-2507", "dtype": "bfloat16", "checkpoint_every": 1},
 }
+HALF_PRECISION_FROM = 10**9  # Parameters. On a CPU too, float32 would need twice the memory of such a model's file.
 MINUTES = {"cpu": 5, "cuda": 60}
 ENGINES = ("transformers", "vllm")  # The built-in generators that sample a model of our own.
 
@@ -32,6 +33,8 @@ def complete(given: Settings, learns: bool, problems: Sequence[Problem] = ()) ->
     served = _described(settings) if settings.get("vllm_server") else None
     settings = MACHINE[device] | ({"model": served.name} if served else {}) | settings
     shape = describe(name := model_name(settings["model"]))
+    if shape.parameters >= HALF_PRECISION_FROM:
+        settings.setdefault("dtype", "bfloat16")
     context = min(filter(None, (shape.context, served and served.context)), default=None)
     model = ModelInfo(name, shape.parameters, context)
     settings = _with_preset(settings | {"model": name}, model, {"minutes": MINUTES[device]}, problems)

@@ -36,12 +36,12 @@ def insisted_on(command: Command, config: Config) -> list[str]:
     """The settings that must have an effect: all flags, and those of a file that change the method."""
     if command.flags is None:
         return []
-    usual = {name: field.default for name, field in options.fields().items()}
-    usual |= options.read(presets.path_of(config.preset)) if config.preset in presets.paths() else {}
+    preset = options.read(presets.path_of(config.preset)) if config.preset in presets.paths() else {}
 
     def changes_method(name: str) -> bool:
-        needs = options.fields()[name].needs
-        return bool(needs and needs[0] in METHOD) and command.settings[name] != usual[name]
+        field = options.fields()[name]
+        is_usual = command.settings[name] in (field.default, preset.get(name))
+        return bool(field.needs and field.needs[0] in METHOD) and not is_usual
 
     return [name for name in command.settings if name in command.flags or changes_method(name)]
 

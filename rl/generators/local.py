@@ -15,6 +15,7 @@ from upslope.rl.training.actor import Actor
 from upslope.rl.training.model import Model, memory_explained
 
 WAVE_PROMPT_TOKENS = 8192  # Every row is scored against all of a wave's prompts, so there must not be too many.
+USUAL_REPLY_TOKENS = 768
 
 
 class Transformers(Policy):
@@ -44,48 +45,64 @@ class Local:
         self.model, self.temperature, self.cache_tokens = model, temperature, cache_tokens
 
     def waves(self, jobs: Mapping[int, Job]) -> Iterator[Mapping[int, Job]]:
-        """Runs of jobs whose keys and values fit the cache, even if every reply reaches its limit."""
-        wave: dict[int, Job] = {}
-        previous, prompts, replies = list[int](), 0, 0
-        for id, job in jobs.items():
-            new = job.prompt != previous
-            shared = len(list(takewhile(bool, map(eq, job.prompt, previous)))) if self.model.shares else 0
-            prompts, replies = prompts + len(job.prompt) - shared, replies + job.limit
-            if wave and (prompts + replies > self.cache_tokens or (new and prompts > WAVE_PROMPT_TOKENS)):
-                yield wave
-                wave, prompts, replies = {}, len(job.prompt), job.limit
-            wave[id], previous = job, job.prompt
-        if wave:
-            yield wave
+        ids, rows = list(jobs), [Row(job) for job in jobs.values()]
+        while ids:
+            count = self._how_many_fit(rows)
+            yield {id: jobs[id] for id in ids[:count]}
+            ids, rows = ids[count:], rows[count:]
 
     def sample(self, wave: Mapping[int, Job]) -> Iterator[tuple[int, Sample]]:
         self.model.network.eval()
         rows = {id: Row(job) for id, job in wave.items()}
         with torch.inference_mode(), memory_explained("lower --cache-tokens"):
-            if self.model.shares:
-                self._sample_shared(list(rows.values()))
-            for prompt in [] if self.model.shares else dict.fromkeys(tuple(job.prompt) for job in wave.values()):
-                self._sample_stock([row for row in rows.values() if tuple(row.job.prompt) == prompt])
+            while waiting := [row for row in rows.values() if not row.done]:
+                batch = waiting[: self._how_many_fit(waiting)]
+                if self.model.shares:
+                    self._sample_shared(batch)
+                else:
+                    self._sample_stock([row for row in batch if row.job.prompt == batch[0].job.prompt])
         return ((id, Sample(row.tokens, row.logprobs, row.ended)) for id, row in rows.items())
 
     def rest(self) -> None:
-        """The trainer updates this very model."""
+        """There is nothing to do, as the trainer updates this very model."""
+
+    def _how_many_fit(self, rows: Sequence[Row]) -> int:
+        """How many of the first rows to sample together. It is at least one.
+
+        A batch costs little more than a single row, and most replies end far below their limit. So room is planned
+        only for a reply of the usual length. The stock path cannot set rows aside, and plans for the limit.
+        """
+        previous, prompts, replies = list[int](), 0, 0
+        for count, row in enumerate(rows):
+            context, left = row.job.prompt + row.tokens, row.job.limit - len(row.tokens)
+            shared = len(list(takewhile(bool, map(eq, context, previous)))) if self.model.shares else 0
+            prompts += len(context) - shared
+            replies += min(left, USUAL_REPLY_TOKENS) if self.model.shares else left
+            too_many_prompts = context != previous and prompts > WAVE_PROMPT_TOKENS
+            if count and (prompts + replies > self.cache_tokens or too_many_prompts):
+                return count
+            previous = context
+        return len(rows)
 
     def _sample_shared(self, rows: list[Row]) -> None:
-        """One pass over the prompts, then all rows a token at a time, each leaving when it ends."""
+        """One pass over the prompts, then all rows a token at a time, each leaving when it ends.
+
+        If the replies outgrow the cache, the last rows are set aside, and go on in a later batch.
+        """
         network, device = self.model.network, self.model.device
-        prompts = prefix_attention.Tree([row.job.prompt for row in rows], device)
-        memory = prefix_attention.Cache(prompts)
-        self._pick(rows, network(**prompts.inputs() | {"prefixes": memory}, logits_to_keep=memory.last).logits[0])
-        while going := [index for index, row in enumerate(rows) if not row.done]:
+        prompts = prefix_attention.Tree([row.job.prompt + row.tokens for row in rows], device)
+        cache, room = prefix_attention.Cache(prompts), self.cache_tokens - prompts.tokens.numel()
+        self._pick(rows, network(**prompts.inputs() | {"prefixes": cache}, logits_to_keep=cache.last).logits[0])
+        length = 1
+        while going := [index for index, row in enumerate(rows) if not row.done][: max(room // length, 1)]:
             if len(going) < len(rows):
-                memory.keep(torch.tensor(going, device=device))
+                cache.keep(torch.tensor(going, device=device))
                 rows = [rows[index] for index in going]
             tokens = torch.tensor([row.tokens[-1:] for row in rows], device=device)
             positions = torch.tensor([[len(row.job.prompt) + len(row.tokens) - 1] for row in rows], device=device)
-            self._pick(
-                rows, network(input_ids=tokens, position_ids=positions, prefixes=memory, use_cache=False).logits[:, 0]
-            )
+            output = network(input_ids=tokens, position_ids=positions, prefixes=cache, use_cache=False)
+            self._pick(rows, output.logits[:, 0])
+            length += 1
 
     def _sample_stock(self, rows: list[Row]) -> None:
         """For other architectures: `generate` runs the model on rows of one prompt, and is made to take our picks."""

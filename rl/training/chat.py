@@ -1,6 +1,7 @@
 """Turns prompts into a model's tokens, and its tokens back into text."""
 
 import os
+import re
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -24,6 +25,7 @@ transformers.logging.set_tqdm_hook(lambda bar, args, options: bar(*args, **optio
 
 # Some templates tell the model the date. A real one would change the prompts of a run that is continued the next day.
 TODAY = date(2026, 1, 1)
+ASKS_FOR_DATE = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
 
 
 class Chat:
@@ -39,7 +41,10 @@ class Chat:
         self.reasons = "</think>" in str(self.tokenizer.chat_template) or "</think>" in self.tokenizer.get_added_vocab()
         if variables.get("enable_thinking") is False and "enable_thinking" in str(self.tokenizer.chat_template):
             self.reasons = False
-        self.variables = {"strftime_now": TODAY.strftime, **variables}
+        self.variables = dict(variables)
+        if self.tokenizer.chat_template:
+            template = self.tokenizer.get_chat_template()
+            self.variables["chat_template"] = ASKS_FOR_DATE.sub(lambda asks: repr(TODAY.strftime(asks[2])), template)
         self.encode = lru_cache(maxsize=64)(self._encode)
         self.text_of = cache(lambda token: self.tokenizer.decode([token]))
 

@@ -1,8 +1,9 @@
-"""Faster ways to compute the same thing. Nearly all of a small model's time on a CPU goes into linear layers."""
+"""Faster ways to compute the same thing. Nearly all of a model's time on a CPU goes into linear layers."""
 
 import ctypes
 import platform
-from functools import partial
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
 import psutil
@@ -11,17 +12,22 @@ from torch import Tensor
 from torch.nn.functional import linear
 
 PACKED_ROWS = 32  # The batch size that weights are laid out for. Others work too.
+WIDENED_WEIGHTS = 1 << 20
+Product = Callable[..., Tensor]  # Like `linear`.
 
 
 def speed_up(network: Any) -> None:
-    frozen: list[Any] = [
-        layer for layer in network.modules() if type(layer) is torch.nn.Linear and _suits_onednn(layer.weight)
+    linears = [
+        layer for layer in network.modules() if type(layer) is torch.nn.Linear and not layer.weight.requires_grad
     ]
+    frozen: list[Any] = [layer for layer in linears if _product_for(layer.weight) is not linear]
     # Sampling multiplies a few rows at a time, where laying the weights out anew for each product is most of the cost.
-    pack = 4 * sum(layer.weight.nbytes for layer in frozen) < psutil.virtual_memory().total
+    has_room = 4 * sum(layer.weight.nbytes for layer in frozen) < psutil.virtual_memory().total
     for layer in frozen:
-        packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight, PACKED_ROWS) if pack else layer.weight
-        layer.forward = partial(_frozen_forward, layer, packed)
+        product, weight = _product_for(layer.weight), layer.weight
+        if has_room and product is _onednn_product:
+            weight = torch.ops.mkldnn._reorder_linear_weight(weight, PACKED_ROWS)
+        layer.forward = partial(_frozen_forward, layer, product, weight)
     for module in network.modules():
         if _is_plain_lora(module):
             adapter = (module.lora_A["default"], module.lora_B["default"], module.scaling["default"])
@@ -35,7 +41,7 @@ def chosen_logprobs(head: Any, hidden: Tensor, labels: Tensor) -> tuple[Tensor, 
     does not compute them again.
     """
     rows = max(1, (2**27 if hidden.is_cuda else 6 * 2**20) // head.out_features)
-    back = _product if _suits_onednn(head.weight) else linear
+    back = _product_for(head.weight)
     chosen, entropies, slopes = hidden.new_empty(len(hidden)), hidden.new_empty(len(hidden)), torch.empty_like(hidden)
     with torch.no_grad():
         for part in (slice(start, start + rows) for start in range(0, len(hidden), rows)):
@@ -58,30 +64,48 @@ def keep_freed_memory() -> None:
         ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
 
 
-def _suits_onednn(weight: Tensor) -> bool:
-    """PyTorch's default is MKL, which leaves half of an AMD processor's width unused."""
-    if not (weight.is_cpu and platform.machine() == "x86_64" and torch.backends.mkldnn.is_available()):
-        return False
-    return not weight.requires_grad and (weight.dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported())
+def is_emulated(tensor: Tensor) -> bool:
+    """Whether this processor lacks instructions for the tensor's type. Its products are then five times slower."""
+    return tensor.is_cpu and tensor.dtype == torch.bfloat16 and not _cpu_has_bfloat16()
 
 
-def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+@cache
+def _cpu_has_bfloat16() -> bool:
+    return bool(torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported())
+
+
+def _product_for(weight: Tensor) -> Product:
+    """PyTorch's default is MKL, which leaves half of an AMD processor's width unused. oneDNN does not."""
+    if is_emulated(weight):
+        return _widened_product
+    is_x86 = weight.is_cpu and platform.machine() == "x86_64"
+    return _onednn_product if is_x86 and torch.backends.mkldnn.is_available() else linear
+
+
+def _onednn_product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return torch.ops.mkldnn._linear_pointwise(x.to(weight.dtype), weight, bias, "none", [], "")
+
+
+def _widened_product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Multiply in float32, widening only as many weights at a time as stay in the processor's cache."""
+    x, rows = x.float(), max(WIDENED_WEIGHTS // weight.shape[1], 64)
+    y = torch.cat([linear(x, part.float()) for part in weight.split(rows)], -1)
+    return (y if bias is None else y + bias).to(weight.dtype)
 
 
 class _Frozen(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, x: Tensor, layer: Any, packed: Tensor) -> Tensor:
-        context.weight = layer.weight
-        return _product(x, packed, layer.bias)
+    def forward(context: Any, x: Tensor, layer: Any, product: Product, weight: Tensor) -> Tensor:
+        context.weight, context.product = layer.weight, product
+        return product(x, weight, layer.bias)
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        return _product(gradient, context.weight.T), None, None
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
+        return context.product(gradient, context.weight.T), None, None, None
 
 
-def _frozen_forward(layer: Any, packed: Tensor, x: Tensor) -> Tensor:
-    return _Frozen.apply(x, layer, packed) if x.requires_grad else _product(x, packed, layer.bias)
+def _frozen_forward(layer: Any, product: Product, weight: Tensor, x: Tensor) -> Tensor:
+    return _Frozen.apply(x, layer, product, weight) if x.requires_grad else product(x, weight, layer.bias)
 
 
 def _is_plain_lora(module: Any) -> bool:

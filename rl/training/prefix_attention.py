@@ -16,6 +16,8 @@ from torch.nn.attention.bias import causal_lower_right
 from torch.nn.functional import pad, scaled_dot_product_attention
 from transformers import AttentionInterface
 
+from upslope.rl.training.kernels import is_emulated
+
 ATTENTION = "upslope_shared"
 BLOCK_TOKENS = 256  # Short branches share one masked call up to this size. Long ones get a fused causal call each.
 GROWTH_TOKENS = 32
@@ -60,6 +62,8 @@ class Tree:
         return {"input_ids": self.tokens, "position_ids": self.positions, "prefixes": self, "use_cache": False}
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+        if is_emulated(query):
+            return self.attend(layer, query.float(), key.float(), value.float(), scale).to(query.dtype)
         outputs = []
         for block, queries in zip(self.blocks, query.split([block.size for block in self.blocks], 2), strict=True):
             keys, values = key.index_select(2, block.keys), value.index_select(2, block.keys)
@@ -96,14 +100,18 @@ class Cache:
             self.shared[layer] = key[0].contiguous(), value[0].contiguous()
             return self.prompts.attend(layer, query, key, value, scale)
         key, value = self._extended(layer, torch.stack([key, value]))
-        prompt_keys, prompt_values = self.shared[layer]
+        prompt_keys, prompt_values, dtype = *self.shared[layer], query.dtype
+        if is_emulated(query):
+            query, key, value, prompt_keys, prompt_values = (
+                x.float() for x in (query, key, value, *self.shared[layer])
+            )
         # r rows, h key heads, g query heads for each, p prompt tokens, d features
         query_rhgd = query.reshape(len(query), key.shape[1], -1, query.shape[-1]) * scale
         to_prompt = torch.einsum("rhgd,hpd->rhgp", query_rhgd, prompt_keys)
         scores = torch.cat([to_prompt.masked_fill_(self.hidden[:, None, None], -torch.inf), query_rhgd @ key.mT], -1)
         on_prompt, on_own = scores.softmax(-1).split([prompt_keys.shape[1], key.shape[2]], -1)
         output_rhgd = torch.einsum("rhgp,hpd->rhgd", on_prompt, prompt_values) + on_own @ value
-        return output_rhgd.reshape(len(query), 1, -1, query.shape[-1])
+        return output_rhgd.reshape(len(query), 1, -1, query.shape[-1]).to(dtype)
 
     def _extended(self, layer: int, new: Tensor) -> Tensor:
         stored, length = self.own.get(layer, (new[:, :, :, :0], 0))

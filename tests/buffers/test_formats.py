@@ -76,14 +76,16 @@ def test_a_search_on_every_built_in_task_is_reported_and_exported_and_can_be_bui
     exported = as_json("export", "every-task", "--out", "out")["tasks"]
     scores = {id: task["best_score"] for id, task in tasks.items()}
     assert len(tasks) > 10 and {id: exported[id]["score"] for id in tasks} == scores
-    renewed = {"bin-packing": None, "cache": None}  # These have other instances now.
+    renewed = {"bin-packing": None, "cache": None} if stored < "0.5" else {}  # These have other instances now.
     assert {id: exported[id]["rescored"] for id in tasks} == pytest.approx(scores | renewed)
     assert Path("out/cache/mapping.py").exists()
     with chat_server(stored_runs.any_number) as server:
         command = ["search", "--endpoint", server.url]
-        assert "of bin-packing changed" in refusal(*command, "--out", "every-task", "--steps", 2)
+        if renewed:
+            assert "of bin-packing changed" in refusal(*command, "--out", "every-task", "--steps", 2)
         again = as_json(*command, "--from", "every-task", "--steps", 0, "--out", "new")["tasks"]
-    assert history(Path("every-task")) == before
+        assert renewed or as_json(*command, "--out", "every-task", "--steps", 2)["step"] == 2
+    assert history(Path("every-task"))[: None if renewed else len(before)] == before
     assert all(again[id]["best_score"] == pytest.approx(scores[id]) for id in tasks.keys() - renewed)
 
 
@@ -98,6 +100,9 @@ def test_programs_that_an_earlier_python_printed_differently_are_still_known(sto
 def test_a_score_may_move_in_its_last_digits_and_no_further(stored, which, name):
     def scale_scores(factor):
         with closing(sqlite3.connect("fingerprints/run.db")) as db, db:
+            db.execute("DELETE FROM facts WHERE name = 'versions'")  # As if every library had been upgraded since.
+            if stored >= "0.5":
+                db.execute("UPDATE bests SET id = 100000000")
             db.execute("UPDATE attempts SET fitness = 9 WHERE id = 100000000")  # So that the best is not the seed.
             db.execute(f"UPDATE attempts SET score = score * ? WHERE {which}", (factor,))
 

@@ -149,7 +149,7 @@ def test_a_checkpoint_that_learnt_moves_is_asked_for_lines_where_there_are_none(
     for task, expected in (("guess", ("line", "rank", 42)), ("erdos-overlap", ("move", "walk", 2))):
         for arm in ("base", "checkpoint"):
             with Run.open(Path(result["tasks"][task][arm]["runs"][0])) as run:
-                assert (run.config.edit, run.config.sampler, run.config.polish_trials) == expected
+                assert (run.config.edit, run.config.sampler, run.config.extra["polish_trials"]) == expected
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])

@@ -21,7 +21,10 @@ def run(*command, **options):
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_installed_copy_trains_outside_the_checkout(tmp_path, tiny, source):
     copy = tmp_path / "source"
-    shutil.copytree(ROOT, copy, ignore=shutil.ignore_patterns(".*", "build", "runs", "*.egg-info", "__pycache__"))
+    anywhere = shutil.ignore_patterns(".*", "build", "*.egg-info", "__pycache__")
+    shutil.copytree(
+        ROOT, copy, ignore=lambda at, names: anywhere(at, names) | ({"runs"} if Path(at) == ROOT else set())
+    )
     if source == "wheel":
         run(sys.executable, "-m", "build", "--outdir", tmp_path / "dist", copy)  # By way of an sdist.
         (package,) = (tmp_path / "dist").glob("*.whl")

@@ -153,7 +153,7 @@ def test_on_a_noisy_task_siblings_share_seeds_and_luck_does_not_stay_on_top(tmp_
     task = make_task(tmp_path / "t", verifier=verifier, toml="repeats = 2")
     summary = search(task, server, "--steps", 4, "--parents", 2)
     with Run.open(Path("run")) as run:
-        groups = [[a for a in run.db.step(step, 0) if a.score is not None and not a.confirmed] for step in range(1, 5)]
+        groups = [[a for a in run.db.step(step)[:8] if a.score is not None and not a.confirmed] for step in range(1, 5)]
         seeds = [{run.db.details(attempt.id).metrics["seed"] for attempt in group} for group in groups if group]
         assert len(set().union(*seeds)) == len(seeds) > 1 and max(map(len, groups)) > 1
     assert summary["best_step"] == 0 and summary["best_runs"] >= 8 and 0.5 < summary["best_spread"] < 1.5

@@ -162,6 +162,27 @@ def test_a_reply_depends_on_its_seed_and_not_on_its_wave(tiny):
     assert texts[0] == texts[1] and len(set(texts[0].values())) > 6
 
 
+def test_replies_start_together_whatever_their_limit_and_those_set_aside_go_on_unchanged(tiny, monkeypatch):
+    monkeypatch.setattr("upslope.rl.generators.local.USUAL_REPLY_TOKENS", 4)
+    model, found, held = Model(Config(model=random_model(tiny, "llama"), context=1024)), [], []
+
+    def note(cache, layer, query, *more):
+        output = attend(cache, layer, query, *more)
+        held[-1].append((len(query), len(cache.prompts.ends) + len(query) * cache.own.get(layer, (None, 0))[1]))
+        return output
+
+    attend = prefix_attention.Cache.attend
+    monkeypatch.setattr(prefix_attention.Cache, "attend", note)
+    for cache_tokens in (10**6, 200):
+        held.append([])
+        found.append(sample(model, Config(reply_tokens=90, cache_tokens=cache_tokens)))
+    roomy, tight = ([max(each) for each in zip(*passes, strict=True)] for passes in held)
+    assert roomy[0] == tight[0] > 8 and tight[1] <= 200 < roomy[1]
+    for id, reply in found[0].items():
+        assert found[1][id].rollout.reply == reply.rollout.reply
+        assert found[1][id].rollout.logprobs == pytest.approx(reply.rollout.logprobs, abs=1e-4)
+
+
 def test_tokens_are_drawn_with_the_models_probabilities(tiny):
     config = Config(model=str(tiny), reply_tokens=1, context=1024, cache_tokens=10**6)
     replies = sample(Model(config), config, {n: Request(Prompt("x = 0.51", "x = 0."), n) for n in range(4000)}).values()
@@ -256,3 +277,19 @@ def test_no_kernels_are_taken_from_the_hub_unless_the_user_asks(tiny):
     unset = {name: value for name, value in os.environ.items() if name != "USE_HUB_KERNELS"}
     for asked, expected in (({}, b"False\n"), ({"USE_HUB_KERNELS": "YES", "HF_HUB_OFFLINE": "1"}, b"True\n")):
         assert subprocess.check_output([sys.executable, "-c", code, tiny], env=unset | asked) == expected
+
+
+def test_a_processor_without_bfloat16_samples_and_trains_as_the_stock_model_does(tiny, monkeypatch):
+    monkeypatch.setattr("upslope.rl.training.kernels._cpu_has_bfloat16", lambda: False)
+    monkeypatch.setattr("upslope.rl.training.kernels.WIDENED_WEIGHTS", 1)
+    config = Config(model=random_model(tiny, "qwen2"), dtype="bfloat16", reply_tokens=20, context=1024)
+    model, stock = ours_and_stock(config)
+    rollouts = [reply.rollout for reply in sample(model, config).values()]
+    Trainer(model, config, Path("out")).accumulate([(rollout, 1.0) for rollout in rollouts])
+    stock.float()
+    for rollout in rollouts:
+        logits = stock(torch.tensor([rollout.prompt + rollout.reply])).logits[0, len(rollout.prompt) - 1 : -1]
+        expected = logits.log_softmax(-1)[range(len(rollout.reply)), rollout.reply]
+        assert rollout.logprobs == pytest.approx(expected.tolist(), abs=0.1)
+        (-expected.sum() / sum(len(each.reply) for each in rollouts)).backward()
+    assert (gradient(model.network) - gradient(stock)).norm() < 0.05 * gradient(stock).norm()
