@@ -41,9 +41,10 @@ def run(args: argparse.Namespace) -> Answer:
         raise UserError("Name the tasks to evaluate on with --task.")
     result = evaluation.evaluate(args.sources, given, search.show, args.seeds, args.k, args.along, args.jobs)
     lines = [compared(result, "base")]
-    for arm, means in result["over_tasks"].items() if len(result["tasks"]) > 1 else []:
+    for arm, means in result["over_tasks"].items():
         figures = ", ".join(f"{tables.LABELS[name].format(k=args.k)} {mean:.4g}" for name, mean in means.items())
-        lines += [f"Over all tasks, {arm}: {figures}."] if figures else []
+        if figures and len(result["tasks"]) > 1:
+            lines.append(f"Over all tasks, {arm}: {figures}.")
     for arm, ids in result["trained_on_by_arm"].items():
         seen = ", ".join(id for id in result["tasks"] if id in (ids or [])) or "none"
         known = f"was trained on {', '.join(ids or ['nothing'])}. Of the tasks here, it has seen: {seen}"

@@ -45,6 +45,8 @@ def show(progress: "Progress | str") -> None:
     left = "" if progress.seconds_left is None else f"  {duration(progress.seconds_left)} left"
     gap = "" if progress.gap is None else f"  gap {progress.gap:.1e}"
     say(f"step {progress.step:<4} best {best} {shares}  {progress.tokens:>9,} tokens{gap}{left}")
+    if progress.failure:
+        say(f"  No reply was valid. {progress.failure}")
 
 
 def plan_rows(plan: dict[str, Any]) -> list[list[str]]:

@@ -39,9 +39,10 @@ class BestFolder:
 
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
         self._write()
-        for task in self.run.tasks if failure is None else []:
-            self._assess(task)
-            self._write()
+        if failure is None:
+            for task in self.run.tasks:
+                self._assess(task)
+                self._write()
 
     def _assess(self, task: Task) -> None:
         start = time.monotonic()

@@ -81,7 +81,7 @@ class Policy:
             )
             for id, so in begun.items()
         }
-        for id, sample in self.engine.sample(rest) if rest else []:
+        for id, sample in self.engine.sample(rest):
             begun[id].reply.extend(sample.tokens)
             begun[id].logprobs.extend(sample.logprobs)
             yield id, self._reply(begun[id], sample.ended)

@@ -1,7 +1,6 @@
 """What the report says about a run. Each part has a bounded size, however long the run is."""
 
 import difflib
-import re
 from collections import Counter
 from itertools import pairwise
 from statistics import fmean
@@ -18,7 +17,7 @@ from upslope.envs.program import Program, is_variation
 from upslope.envs.task import Task
 from upslope.envs.verify.pool import VerifierPool
 from upslope.rl import registry
-from upslope.rl.runs import resume
+from upslope.rl.runs import failures, resume
 from upslope.rl.runs.run import Run
 
 BINS, ANCESTORS, PROGRAMS, ERRORS, RECENT_FAILURES = 40, 40, 150, 10, 20_000
@@ -110,7 +109,9 @@ def errors(run: Run) -> list[tuple[int, str, str]]:
     """The commonest errors of the latest failed replies: a count, a status, and a message without its numbers."""
     query = """SELECT status, feedback FROM attempts NOT INDEXED
                WHERE origin = 'reply' AND status NOT IN ('ok', 'duplicate') ORDER BY id DESC LIMIT ?"""
-    kinds = Counter((status, _kind(feedback)) for status, feedback in run.db.sql.execute(query, (RECENT_FAILURES,)))
+    kinds = Counter(
+        (status, failures.kind_of(feedback)) for status, feedback in run.db.sql.execute(query, (RECENT_FAILURES,))
+    )
     return [(count, *kind) for kind, count in kinds.most_common(ERRORS)]
 
 
@@ -167,9 +168,3 @@ def _news(run: Run, attempt: Attempt) -> str:
 
 def _gain(before: Attempt, after: Attempt) -> Any:
     return None if before.score is None or after.score is None else after.score - before.score
-
-
-def _kind(feedback: str) -> str:
-    lines = feedback.partition("\nIts last output:")[0].strip().splitlines() or [""]
-    line = next((line for line in lines if ": error: " in line), lines[-1])
-    return re.sub(r"(?<!\w)-?\d[\d.e+-]*\b", "N", re.sub(r"'\w+'(?= is not defined)", "'...'", line))[:200]

@@ -6,6 +6,7 @@ from statistics import fmean
 
 from upslope.buffers import stats
 from upslope.envs.outcome import Status
+from upslope.rl.runs import failures
 from upslope.rl.runs.run import Run
 from upslope.rl.types import Batch
 
@@ -19,6 +20,7 @@ class Progress:
     tokens: int
     seconds_left: float | None
     gap: float | None  # The mean mismatch between vLLM's log-probabilities and the trainer's.
+    failure: str | None = None  # The commonest cause, in a step that had no valid reply.
 
 
 class Budget:
@@ -59,7 +61,8 @@ class Budget:
         left = [self.seconds * max(limit / used - 1, 0) for used, limit in self._limits().values() if used]
         best = {task.id: self.run.best(task).score for task in self.run.tasks}
         gap = training.get("gap") if self.config.generator == "vllm" else None
-        return Progress(self.step, best, valid, improving, self.tokens, min(left, default=None), gap)
+        failure = None if valid else failures.commonest(children)
+        return Progress(self.step, best, valid, improving, self.tokens, min(left, default=None), gap, failure)
 
     def _limits(self) -> dict[str, tuple[float, float]]:
         used = {"steps": self.step, "attempts": self.attempts, "minutes": self.seconds / 60, "tokens": self.tokens}

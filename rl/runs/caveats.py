@@ -7,6 +7,7 @@ from upslope.buffers.fingerprint import may_vary
 from upslope.buffers.records import Attempt
 from upslope.envs.outcome import Outcome
 from upslope.envs.task import UNPROTECTED, Task
+from upslope.rl.runs import failures
 
 INSTANCES = {"train": "the whole training set", "held-out": "the held-out instances"}
 UNCONFINED = "Programs of {} ran without confinement, so one could have forged its score or read held-out instances."
@@ -20,7 +21,7 @@ def caveats_of(
     for split, outcome in assessed.items():
         seeds = scores.get(f"seed_{split.replace('-', '_')}_score")
         if outcome.score is None:
-            cause = outcome.feedback.partition("\nIts last output:")[0].strip().rpartition("\n")[2]
+            cause = failures.cause(outcome.feedback)
             news.append(f"{program} fails on {INSTANCES[split]}, with `{outcome.status}`. {cause}".strip())
         elif seeds is not None and task.fitness(outcome.score) < task.fitness(seeds):
             both = f"{outcome.score:.6g} against {seeds:.6g}"

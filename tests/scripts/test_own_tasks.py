@@ -206,3 +206,14 @@ def test_a_read_grant_never_opens_the_run(tmp_path):
         search(task, server, "--edit", "rewrite", "--steps", 1)
     with Run.open(Path("run")) as run:
         assert "PermissionError" in run.db.step(1)[0].feedback
+
+
+def test_a_step_without_a_valid_reply_shows_the_commonest_cause(guess):
+    def answer(body):
+        return f"```\ndef guess(): return missing_{body['seed']}\n```" if len(server.requests) > 8 else "No idea."
+
+    with chat_server(answer) as server:
+        output = upslope(
+            "search", "--task", guess, "--endpoint", server.url, "--edit", "rewrite", "--steps", 1, "--concurrency", 1
+        ).stdout
+    assert "No reply was valid. 24 of 32 got `error`: NameError: name 'missing_" in output
