@@ -30,7 +30,7 @@ TRAINING = ("training", "`upslope train`")
 OWN_MODEL = ("actor", "a model that Upslope loads itself")
 CHAT = ("actor", "a model that has a chat template")
 ENDPOINT = ("generator", "--endpoint")
-IDEATING = ("prompt", "`upslope ideate`")
+IDEATING = ("ideation", "`upslope ideate`")
 ISLANDS = ("sampler", "--sampler islands")
 EDITING = ("editing", "a prompt that asks for edits")
 

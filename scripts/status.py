@@ -23,6 +23,8 @@ def run(args: argparse.Namespace) -> Answer:
     rows = [
         ["run", f"{summary['run']} ({summary['command']}, {'running' if summary['running'] else 'not running'})"],
         ["model", summary["model"]],
+        ["preset", summary["preset"] or "none"],
+        *([kind, name] for kind, name in summary["plugins"].items()),
         ["step", str(summary["step"])],
         ["attempts", f"{summary['attempts']:,}" + (f" ({statuses})" if statuses else "")],
         *([["tuning trials", f"{summary['trials']:,}"]] if summary["trials"] else []),

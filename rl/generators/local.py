@@ -24,6 +24,10 @@ class Transformers(Policy):
     ) -> None:
         super().__init__(actor.chat, Local(actor.model, temperature, cache_tokens), reply_tokens, thinking_tokens)
 
+    @staticmethod
+    def ignores(*, ahead: bool) -> dict[str, str]:
+        return {} if ahead else {"max_gap": "without --generator vllm or --ahead, as the trainer's own model samples"}
+
 
 class Row:
     """One reply in the making. It has random numbers of its own, so its neighbours do not change it."""

@@ -82,6 +82,11 @@ class Ideation:
         if words:
             word_lists.dictionary(words, stimuli)
 
+    @staticmethod
+    def ignores(*, strategy: str | None) -> dict[str, str]:
+        steering = [] if strategy == "rsdict-sf" else ["warm_up", "choices", "explore", "embedder"]
+        return dict.fromkeys(steering, f"with --strategy {strategy}, which does not steer")
+
     def questions(self, parents: Mapping[Key, Attempt]) -> dict[Key, Question]:
         """Every solution starts from the seed. The last step has only as many as are left to make."""
         done = stats.closed_replies(self.db)

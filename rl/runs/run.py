@@ -18,6 +18,8 @@ from upslope.buffers.schema import damaged
 from upslope.envs.errors import UserError
 from upslope.envs.outcome import Outcome, Split
 from upslope.envs.task import Task
+from upslope.rl.options import PLUGINS
+from upslope.rl.registry import is_custom
 from upslope.rl.runs import stored_settings
 from upslope.rl.runs.caveats import caveats_of
 from upslope.rl.training import checkpoints
@@ -118,6 +120,8 @@ class Run:
             "run": str(self.folder),
             "command": self.command,
             "model": self.config.model,
+            "preset": self.config.preset,
+            "plugins": {kind: name for kind in PLUGINS if is_custom(name := getattr(self.config, kind))},
             "step": max(self.db.last_step(), 0),
             "attempts": sum(statuses.values()),
             "trials": sum(stats.statuses(self.db, "tuned").values()),

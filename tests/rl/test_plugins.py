@@ -133,6 +133,7 @@ def test_a_run_continues_exactly_from_another_folder_and_opens_without_its_plugi
     upslope("search", "--out", "../run", "--steps", 3, cwd=guess)
     assert history(Path("run")) == history(Path("whole"))
     mine.unlink()
+    assert f"{mine}:nudge" in upslope("status", "run").stdout
     assert (
         as_json("export", "run", "--out", "out", "--as", "program", "dataset")["score"]
         == as_json("status", "run")["best_score"]

@@ -124,3 +124,12 @@ def test_the_product_works_without_its_small_folder(guess, server, tiny, monkeyp
     for run in ("runs/guess", "moves"):
         upslope("report", run)
         upslope("export", run, "--out", f"{run}-out")
+
+
+def test_settings_of_another_strategy_or_engine_are_errors_too(guess, server, tiny):
+    with pytest.raises(api.UserError, match="--choices has no effect with --strategy rsdict"):
+        api.ideate(guess, endpoint=server.url, strategy="rsdict", choices=3)
+    with pytest.raises(api.UserError, match="--max-gap has no effect"):
+        api.train(guess, model=tiny, max_gap=1)
+    with pytest.raises(api.UserError, match="--generator vllm has no effect with --endpoint"):
+        api.search(guess, endpoint=server.url, generator="vllm")
