@@ -1,95 +1,143 @@
-"""Talking to an OpenAI-compatible server: the key, the retries, and what each failure means to the user."""
+"""Talks to an OpenAI-compatible server through the `openai` package.
+
+The package builds each request, decides which failures deserve another try, and waits between the tries. This module
+decides when to give up, keeps the key private, and tells the user what a failure means. Importing `openai` takes a good
+part of a second, so only code that is about to use a server should import this module.
+"""
 
 import os
-import random
 import re
-import time
+import sys
 from collections.abc import Callable
+from contextlib import suppress
+from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Any
 
 import httpx2
 import msgspec
+import openai
 
 from upslope.envs.errors import MachineError, UserError
+from upslope.rl.generators.servers import KEY_VARIABLE, Listing, Served, check_url
 
-PAUSES = (0.5, 1, 2, 4, 8, 16)  # Seconds before each new try, unless the server names its own.
-KEY_VARIABLE = "OPENAI_API_KEY"
+TRIES = 8  # With the package's pauses, these take about half a minute.
 HANGS = 2  # A request that times out has already waited long, so it gets fewer tries.
+LONGEST_PAUSE = 120  # The package gives up on a server whose Retry-After asks for more seconds than this.
 
 
-class Served(msgspec.Struct):
-    id: str
-    root: str | None = None  # vLLM: what it was loaded from.
-    parent: str | None = None  # vLLM: the base model, for an adapter.
-    max_model_len: int | None = None
+@dataclass
+class _Call:
+    """One request, through all of its tries."""
+
+    answer_type: Any
+    answer: Any = None
+    failures: int = 0
+    hangs: int = 0
 
 
-class Listing(msgspec.Struct):
-    data: list[Served]
+# The package has no way to hand a value to each try, so the current thread's call is kept here.
+_current_call: ContextVar[_Call | None] = ContextVar("current_call", default=None)
 
 
 class Client:
     def __init__(
         self, url: str, seconds: float | None, socket: str | None = None, variable: str = KEY_VARIABLE
     ) -> None:
+        """The key is read from the environment `variable`. A server on a Unix `socket` is ours, and gets no key."""
+        check_url(url, variable)
         self.url, self.variable = url.rstrip("/"), variable
-        if not re.fullmatch(r"https?://[^\s@?#/]+(/[^\s?#]*)?", self.url):  # A key in it would be stored with the run.
-            raise UserError(f"A server's URL must look like http://HOST:PORT/v1. A key goes into {variable}.")
         self.key = "" if socket else os.environ.get(variable, "").strip()
         if not (self.key.isascii() and self.key.isprintable()):
             raise UserError(f"{variable} holds a character that no key has.")
-        limits = httpx2.Limits(max_connections=None, max_keepalive_connections=64)
-        self.http = httpx2.Client(
-            headers={"Authorization": f"Bearer {self.key}"} if self.key else {},
+        try:
+            address = httpx2.URL(self.url)
+        except httpx2.InvalidURL as error:
+            raise UserError(f"{self.url} is not a URL: {error}") from None
+        self.origin = f"{address.scheme}://{address.netloc.decode()}"
+        self.headers: dict[str, Any] = {"Authorization": f"Bearer {self.key}" if self.key else openai.omit}
+        self.api = _OpenAI(
+            base_url=address,
+            api_key=self.key or "none",  # The package insists on a key. The header above decides what is sent.
             timeout=httpx2.Timeout(seconds, connect=10),
-            limits=limits,
-            transport=httpx2.HTTPTransport(uds=socket, limits=limits) if socket else None,
+            max_retries=sys.maxsize,  # `_try` gives up, after a number of tries that depends on what went wrong.
+            http_client=_Http(socket, self._try),
         )
-        self.check: Callable[[], None] = lambda: None  # Raises if there is no use in trying again.
+        self.check: Callable[[], None] = lambda: None  # An owner sets this to raise once the server is gone for good.
+
+    def ask(self, path: str, body: dict[str, Any] | None, answer: type | None = None) -> Any:
+        """POST a body, or GET without one. `path` continues the URL, or starts from its host if it begins with `/`."""
+        token = _current_call.set(call := _Call(answer))
+        try:
+            self._request(path, body)
+            return call.answer
+        except openai.APIStatusError as error:
+            raise self._refusal(error) from None
+        finally:
+            _current_call.reset(token)
+
+    def ask_once(self, path: str, body: dict[str, Any] | None, seconds: float) -> bytes:
+        """Make a request that may fail without harm. If it does, the answer is empty."""
+        with suppress(openai.APIError):
+            return self._request(path, body, max_retries=0, timeout=seconds).content
+        return b""
 
     def models(self) -> list[Served]:
-        """Listing is optional. If the server is really at fault, the first request says how."""
-        try:
-            return msgspec.json.decode(self.http.get(f"{self.url}/models", timeout=10).content, type=Listing).data
-        except (httpx2.HTTPError, httpx2.InvalidURL, msgspec.DecodeError):
-            return []
-
-    def ask[T](self, path: str, body: dict[str, Any] | None, answer: type[T] | None = None) -> Any:
-        """POST a body, or GET without one. `path` starts from the URL, or with a slash from its host."""
-        hangs = 0
-        for pause in (*PAUSES, None):
-            asked = ""
-            try:
-                url = httpx2.URL(self.url + "/").join(path)
-                response = self.http.request("GET" if body is None else "POST", url, json=body)
-                if response.is_success:
-                    return msgspec.json.decode(response.content, type=answer) if answer else None
-                if response.status_code not in (408, 409, 429) and response.status_code < 500:
-                    raise self._refusal(response)
-                trouble, asked = self._summary(response), response.headers.get("Retry-After", "")
-            except httpx2.InvalidURL as error:
-                raise UserError(f"{self.url} is not a URL: {error}") from None
-            except httpx2.HTTPError as error:
-                trouble = self.without_key(f"{type(error).__name__}: {error}")
-                hangs += isinstance(error, httpx2.ReadTimeout)
-            except (msgspec.DecodeError, UnicodeDecodeError) as error:
-                trouble = f"{self.without_key(str(error))}, in {self._summary(response)}"
-            self.check()
-            if pause is None or hangs == HANGS:
-                break
-            time.sleep(min(int(asked), 120) if asked.isdecimal() else pause * random.uniform(0.75, 1.25))
-        raise MachineError(f"{self.url} keeps failing ({trouble})")
+        """A server need not list its models. If it is really at fault, the first request will say how."""
+        with suppress(msgspec.DecodeError, UnicodeDecodeError):
+            return msgspec.json.decode(self.ask_once("models", None, seconds=10), type=Listing).data
+        return []
 
     def without_key(self, text: str) -> str:
-        """Servers quote a key that they refuse. A short one is a placeholder, and may well be a word in a program."""
+        """Servers quote a key that they refuse. A short key is only a placeholder, and may be a word in a program."""
         return text.replace(self.key, "[key]") if len(self.key) >= 12 else text
 
-    def _refusal(self, response: httpx2.Response) -> UserError:
-        if response.status_code in (401, 403):
+    def _request(self, path: str, body: dict[str, Any] | None, **options: Any) -> httpx2.Response:
+        """The package's typed methods would spend more time on checking and converting than on the request itself."""
+        url = self.origin + path if path.startswith("/") else path
+        settings: Any = options | {"headers": self.headers}
+        if body is None:
+            return self.api.get(url, cast_to=httpx2.Response, options=settings)
+        return self.api.post(url, cast_to=httpx2.Response, body=body, options=settings)
+
+    def _try(self, send: Callable[[], httpx2.Response]) -> httpx2.Response:
+        """Make one try for the package. An error of ours that is raised here ends its retries."""
+        if not (call := _current_call.get()):
+            return send()
+        try:
+            response = send()
+        except httpx2.RequestError as error:
+            call.hangs += isinstance(error, httpx2.ReadTimeout)
+            self._count_failure(call, self.without_key(f"{type(error).__name__}: {error}"))
+            raise
+        if response.is_success:
+            try:
+                call.answer = call.answer_type and msgspec.json.decode(response.content, type=call.answer_type)
+                return response
+            except (msgspec.DecodeError, UnicodeDecodeError) as error:
+                self._count_failure(call, f"{self.without_key(str(error))}, in {self._summary(response)}")
+                response.status_code = 502  # This makes the package try again.
+        elif _is_passing(response):
+            self._count_failure(call, self._summary(response))
+        if _seconds_asked(response) > LONGEST_PAUSE:
+            response.headers["Retry-After"] = str(LONGEST_PAUSE)
+        return response
+
+    def _count_failure(self, call: _Call, trouble: str) -> None:
+        self.check()
+        call.failures += 1
+        if call.failures == TRIES or call.hangs == HANGS:
+            raise MachineError(f"{self.url} keeps failing ({trouble})") from None
+
+    def _refusal(self, error: openai.APIStatusError) -> Exception:
+        response = error.response
+        if _is_passing(response):  # The server has asked not to be tried again.
+            return MachineError(f"{self.url} failed ({self._summary(response)})")
+        if isinstance(error, openai.AuthenticationError | openai.PermissionDeniedError):
             advice = f"Check {self.variable}."
         elif "lora" in response.url.path:
             advice = "Start vLLM with the command in docs/gpus.md, on a machine that can read the run's folder."
-        elif response.status_code == 404:
+        elif isinstance(error, openai.NotFoundError):
             advice = "Check --model, and that the URL ends in /v1."
         elif re.search(r"context|max_model_len", response.text.lower()):
             advice = "Set --context to the server's context length, and --reply-tokens below it."
@@ -99,3 +147,35 @@ class Client:
 
     def _summary(self, response: httpx2.Response) -> str:
         return f"HTTP {response.status_code}: {' '.join(self.without_key(response.text).split())[:400]}"
+
+
+class _OpenAI(openai.OpenAI):
+    @property
+    def default_headers(self) -> dict[str, str | openai.Omit]:
+        """The package would add headers from OPENAI_ORG_ID and the like, which are not meant for other servers."""
+        return {"Accept": "application/json", "Content-Type": "application/json", "User-Agent": self.user_agent}
+
+
+class _Http(httpx2.Client):
+    """Hands each try to `around`. It follows no redirect, so the key goes only where the user has pointed it."""
+
+    def __init__(self, socket: str | None, around: Callable[[Callable[[], httpx2.Response]], httpx2.Response]) -> None:
+        limits = httpx2.Limits(max_connections=None, max_keepalive_connections=64)
+        super().__init__(limits=limits, transport=httpx2.HTTPTransport(uds=socket, limits=limits) if socket else None)
+        self.around = around
+
+    def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
+        send = super().send
+        return self.around(lambda: send(request, **options))
+
+
+def _is_passing(response: httpx2.Response) -> bool:
+    """Whether the status is one that the package tries again."""
+    return response.status_code in (408, 409, 429) or response.status_code >= 500
+
+
+def _seconds_asked(response: httpx2.Response) -> float:
+    try:
+        return float(response.headers.get("Retry-After", 0))
+    except ValueError:  # It is a date, which the package can read.
+        return 0

@@ -16,7 +16,6 @@ from upslope.envs.errors import MachineError, UserError
 from upslope.envs.machine import own_gpu
 from upslope.envs.rpc import Remote
 from upslope.envs.sandbox.channel import spawn
-from upslope.rl.generators.client import Client
 from upslope.rl.generators.vllm_engine import Adapter, VllmEngine
 from upslope.rl.training.model import ModelSettings
 
@@ -43,6 +42,8 @@ class Colocated(VllmEngine):
         log: Path,
     ) -> None:
         """Starts `vllm serve` with these options, and waits until it is ready."""
+        from upslope.rl.generators.client import Client  # Runs without vLLM import this module too, and need no client.
+
         python, private = required_python(), Path(tempfile.mkdtemp(prefix="upslope-"))
         client = Client("http://vllm/v1", seconds=None, socket=str(private / "socket"))
         super().__init__(client, temperature, ends, adapter, private / "adapters")

@@ -10,7 +10,8 @@ from upslope.buffers.records import Prompt
 from upslope.envs.errors import UserError
 from upslope.envs.threads import in_batches
 from upslope.rl.generators import CHARS_PER_TOKEN, size_in_bytes
-from upslope.rl.generators.client import KEY_VARIABLE, Client
+from upslope.rl.generators.client import Client
+from upslope.rl.generators.servers import KEY_VARIABLE
 from upslope.rl.types import ModelInfo, Reply, Request
 
 

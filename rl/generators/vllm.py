@@ -3,8 +3,9 @@
 from typing import Any
 
 from upslope.rl.generators import colocated
-from upslope.rl.generators.client import Client, Listing
+from upslope.rl.generators.client import Client
 from upslope.rl.generators.policy import Policy
+from upslope.rl.generators.servers import Listing
 from upslope.rl.generators.vllm_engine import VllmEngine, base_model
 from upslope.rl.training.actor import Actor
 from upslope.rl.types import ModelInfo

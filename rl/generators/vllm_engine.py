@@ -4,18 +4,19 @@ import hashlib
 import secrets
 import shutil
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
-import httpx2
 import msgspec
 
 from upslope.envs import files
 from upslope.envs.errors import UserError
 from upslope.envs.threads import in_batches
-from upslope.rl.generators.client import Client, Listing, Served
 from upslope.rl.generators.policy import Job, Sample
+from upslope.rl.generators.servers import Listing, Served
+
+if TYPE_CHECKING:
+    from upslope.rl.generators.client import Client
 
 REQUESTS = 512  # At a time. vLLM queues whatever it has no room for.
 Adapter = Callable[[], Mapping[str, bytes]]  # The files of the adapter as it is now.
@@ -43,7 +44,7 @@ class VllmEngine:
     streams = True
 
     def __init__(
-        self, client: Client, temperature: float, ends: set[int], adapter: Adapter | None, folder: Path
+        self, client: "Client", temperature: float, ends: set[int], adapter: Adapter | None, folder: Path
     ) -> None:
         """`folder` is where adapters are put for the server to read."""
         self.client, self.temperature, self.ends = client, temperature, ends
@@ -78,10 +79,7 @@ class VllmEngine:
 
     def close(self) -> None:
         for adapter in self.folder.glob(f"{self.prefix}*"):
-            with suppress(httpx2.HTTPError):
-                self.client.http.post(
-                    f"{self.client.url}/unload_lora_adapter", json={"lora_name": adapter.name}, timeout=5
-                )
+            self.client.ask_once("unload_lora_adapter", {"lora_name": adapter.name}, seconds=5)
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def _complete(self, job: Job) -> Sample:

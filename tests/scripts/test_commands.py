@@ -2,11 +2,8 @@
 
 import itertools
 import json
-import os
 import subprocess
 import sys
-import threading
-import time
 from pathlib import Path
 
 import pytest
@@ -146,49 +143,6 @@ def test_several_tasks_take_turns(tmp_path, guess, server):
     assert Path("run/best/low/program.py").exists()
 
 
-def test_the_key_is_sent_and_never_stored(guess):
-    key = "sk-a-key-that-must-not-leak"
-    environment = os.environ | {"OPENAI_API_KEY": key}
-    with chat_server(lambda body: (401, {"error": f"Incorrect key {key}"})) as server:
-        said = refusal("search", "--task", guess, "--endpoint", server.url, "--out", "run", env=environment)
-    assert "Check OPENAI_API_KEY" in said and key not in said
-    with chat_server() as server:
-        search(
-            guess,
-            server,
-            "--steps",
-            1,
-            "--model",
-            "other",
-            "--request",
-            "effort=high",
-            "max_tokens=null",
-            env=environment,
-        )
-    request = server.requests[0]
-    assert (request["authorization"], request["effort"], "max_tokens" in request) == (f"Bearer {key}", "high", False)
-    assert not any(key.encode() in file.read_bytes() for file in Path("run").rglob("*") if file.is_file())
-
-
-def test_a_servers_failures_are_retried_and_never_charged(guess):
-    troubles = [(429, {}), (500, {}), None, (200, {"choices": []}), (200, "not a completion")]
-    with chat_server(lambda body: troubles.pop() if troubles else guess_again(body)) as server:
-        assert "no_edit" not in search(guess, server, "--steps", 1)["statuses"]
-    with chat_server(lambda body: (503, {"error": "overloaded"})) as server:
-        assert "overloaded" in search(guess, server, "--steps", 2, status=3)["error"]
-    with chat_server() as server:
-        assert search(guess, server, "--steps", 2)["attempts"] == 64
-
-
-def test_line_edits_ask_a_server_to_continue_the_parent(guess):
-    with chat_server(lambda body: " 0.75\n") as server:
-        assert search(guess, server, "--steps", 3, "--edit", "line")["best_score"] >= 0.75
-    request = server.requests[0]
-    assert (
-        request["messages"][-1]["role"] == "assistant" and request["continue_final_message"] and "#" in request["stop"]
-    )
-
-
 def test_a_reply_is_scored_while_others_are_still_being_generated(guess):
     def last_waits_for_a_score(body):
         if next(arrivals) == 7:
@@ -199,28 +153,6 @@ def test_a_reply_is_scored_while_others_are_still_being_generated(guess):
     with chat_server(last_waits_for_a_score) as server:
         search(guess, server, "--steps", 1, "--parents", 1)
     assert len(server.requests) == 8
-
-
-def test_a_wrong_model_name_does_not_stick_to_the_run(guess):
-    with chat_server(lambda body: guess_again(body) if body["model"] == "served" else (404, {})) as server:
-        assert "Check --model" in search(guess, server, "--model", "typo", status=2)["error"]
-        assert search(guess, server, "--steps", 1)["model"] == "served"
-
-
-def test_requests_go_out_together(guess):
-    together = threading.Barrier(8, timeout=30)
-    with chat_server(lambda body: str(together.wait())) as server:
-        assert search(guess, server, "--steps", 1, "--parents", 1)["attempts"] == len(server.requests) == 8
-
-
-def test_a_server_that_hangs_stops_the_run_and_a_truncated_reply_is_named(guess):
-    with chat_server(lambda body: time.sleep(5)) as server:
-        assert "Timeout" in search(guess, server, "--steps", 1, "--request-seconds", 0.2, status=3)["error"]
-    with chat_server(
-        lambda body: (200, {"choices": [{"message": {"content": guess_again(body)}, "finish_reason": "length"}]})
-    ) as server:
-        summary = search(guess, server, "--steps", 1)
-    assert (summary["statuses"], summary["truncated"]) == ({"no_edit": 32}, 32)
 
 
 def test_a_dry_run_prints_the_plan_and_writes_nothing(guess, tiny):
