@@ -1,10 +1,11 @@
-"""Each step's metrics, for TensorBoard or Weights & Biases, through the callbacks behind the trainer's `report_to`."""
+"""Sends each step's metrics to TensorBoard or Weights & Biases, through Accelerate's trackers."""
 
 import importlib.util
 import os
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -15,6 +16,10 @@ from upslope.rl.config import as_settings
 from upslope.rl.runs.budget import Progress
 from upslope.rl.runs.run import Run
 
+PRIVATE_SETTINGS = ("request", "vllm")  # A user can put anything into these, such as a key.
+STEP_METRIC = "train/global_step"
+Log = Callable[[dict[str, float], int], None]  # It takes a step's metrics and the step's number.
+
 
 def check(trackers: Sequence[str]) -> None:
     for name in trackers:
@@ -24,35 +29,25 @@ def check(trackers: Sequence[str]) -> None:
 
 @contextmanager
 def tracked(run: Run) -> Iterator[Callable[[Progress | str], None]]:
-    """`train` and `search` report alike, so this does not wait for a trainer."""
-    if not run.config.report_to:
-        yield lambda _: None
-        return
-    from transformers import TrainerControl, TrainerState, TrainingArguments
-    from transformers.integrations import get_reporting_integration_callbacks
+    """Yields a function that reports a finished step to the run's trackers. It works with or without a trainer."""
+    if run.config.report_to:
+        from accelerate import PartialState
 
-    state = TrainerState()
-    arguments = TrainingArguments(str(run.folder), report_to="none", use_cpu=True), state, TrainerControl()
+        PartialState(cpu=run.config.device == "cpu")  # The trackers need this to exist, and a search has no trainer.
+    openers = {"tensorboard": _tensorboard, "wandb": _wandb}
     with ExitStack() as stack:
-        if "wandb" in run.config.report_to:
-            stack.enter_context(_wandb_run(run))
-        callbacks = [kind() for kind in get_reporting_integration_callbacks(run.config.report_to)]
-        for callback in callbacks:
-            # One folder for all of a run's life, so that a continued run goes on with the same curves.
-            callback.logging_dir = getattr(callback, "logging_dir", None) or str(run.folder / "tensorboard")
-            callback._initialized = True  # Its own set-up would record placeholder arguments as the run's.
-            stack.callback(callback.on_train_end, *arguments)
+        logs = [stack.enter_context(openers[name](run)) for name in dict.fromkeys(run.config.report_to)]
 
         def track(progress: Progress | str) -> None:
-            if isinstance(progress, Progress):
-                state.global_step = progress.step
-                for callback in callbacks:
-                    callback.on_log(*arguments, logs=metrics(run, progress))
+            if logs and isinstance(progress, Progress):
+                figures = {f"train/{name}": value for name, value in _metrics(run, progress).items()}
+                for log in logs:
+                    log(figures, progress.step)
 
         yield track
 
 
-def metrics(run: Run, progress: Progress) -> dict[str, Any]:
+def _metrics(run: Run, progress: Progress) -> dict[str, Any]:
     replies = [attempt for attempt in run.db.step(progress.step) if attempt.origin == "reply"]
     figures: dict[str, Any] = {f"best_score/{id}": score for id, score in progress.best.items()}
     figures |= {f"share/{status}": fmean(reply.status == status for reply in replies) for status in Status}
@@ -61,19 +56,44 @@ def metrics(run: Run, progress: Progress) -> dict[str, Any]:
         "reward": fmean(reply.reward or 0.0 for reply in replies),
         "reply_tokens": fmean(reply.tokens for reply in replies),
     }
-    return figures | stats.training(run.db, progress.step)
+    figures |= stats.training(run.db, progress.step)
+    return {name: value for name, value in figures.items() if value is not None}
 
 
-def _wandb_run(run: Run) -> Any:
+@contextmanager
+def _tensorboard(run: Run) -> Iterator[Log]:
+    """A continued run writes into the same folder, and so goes on with the same curves."""
+    from accelerate.tracking import TensorBoardTracker
+
+    folder = Path(os.environ.get("TENSORBOARD_LOGGING_DIR") or run.folder / "tensorboard").expanduser()
+    tracker = TensorBoardTracker(folder.name, logging_dir=folder.parent)
+    tracker.start()
+    try:
+        yield tracker.log
+    finally:
+        tracker.finish()
+
+
+@contextmanager
+def _wandb(run: Run) -> Iterator[Log]:
+    """The id of the W&B run is kept in the database, so that a continued run reports to the same one."""
     import wandb
+    from accelerate.tracking import WandBTracker
 
     if not (id := run.db.noted("wandb", str)):
         run.db.note({"wandb": (id := uuid.uuid4().hex)})
-    settings = {key: value for key, value in as_settings(run.config).items() if key not in ("request", "vllm")}
-    place: Any = {"project": os.environ.get("WANDB_PROJECT", "upslope"), "dir": os.environ.get("WANDB_DIR", run.folder)}
+    settings = {key: value for key, value in as_settings(run.config).items() if key not in PRIVATE_SETTINGS}
+    project, folder = os.environ.get("WANDB_PROJECT", "upslope"), os.environ.get("WANDB_DIR", run.folder)
+    tracker = WandBTracker(project, id=id, name=run.folder.name, resume="allow", config=settings, dir=folder)
     try:
-        tracked_run = wandb.init(id=id, name=run.folder.name, resume="allow", config=settings, **place)
+        tracker.start()
     except wandb.Error as error:
         raise UserError(f"Weights & Biases cannot start: {error}") from None
-    tracked_run.define_metric("*", step_metric="train/global_step")
-    return tracked_run
+    exit_code = 1
+    try:
+        # W&B drops a row whose own step does not rise, so our step is a metric that the charts use as their axis.
+        tracker.tracker.define_metric("*", step_metric=STEP_METRIC)
+        yield lambda figures, step: tracker.log(figures | {STEP_METRIC: step})
+        exit_code = 0
+    finally:
+        tracker.tracker.finish(exit_code=exit_code)

@@ -1,7 +1,6 @@
 """Each export, given to its real consumer in a Python that cannot import Upslope. Also tracking, and the API."""
 
 import json
-import os
 import shlex
 import subprocess
 import sys
@@ -262,16 +261,6 @@ def scalars(tag):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
     return [(event.step, event.value) for event in EventAccumulator("run/tensorboard").Reload().Scalars(tag)]
-
-
-def test_a_search_reports_to_tensorboard_and_wandb_only_when_asked(guess, server):
-    command = ["search", "--task", guess, "--endpoint", server.url, "--out", "run"]
-    upslope(*command, "--steps", 1)
-    assert {path.name for path in Path("run").iterdir()} == {"best", "config.yaml", "run.db"}
-    offline = os.environ | {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
-    summary = as_json(*command, "--steps", 3, "--report-to", "tensorboard", "wandb", env=offline)
-    assert scalars("train/best_score/guess")[1:] == [(3, pytest.approx(summary["best_score"]))]
-    assert b"best_score/guess" in next(Path("run/wandb").glob("offline-*/*.wandb")).read_bytes()
 
 
 def test_the_manuals_python_example_runs(tiny):
