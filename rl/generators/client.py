@@ -6,12 +6,12 @@ part of a second, so only code that is about to use a server should import this 
 """
 
 import os
-import re
 import sys
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import httpx2
@@ -19,11 +19,22 @@ import msgspec
 import openai
 
 from upslope.envs.errors import MachineError, UserError
-from upslope.rl.generators.servers import KEY_VARIABLE, Listing, Served, check_url
+from upslope.rl.generators.complaints import Complaint
+from upslope.rl.generators.servers import KEY_VARIABLE, SHORTEST_KEY, Listing, Served, address_of, tell
+from upslope.rl.generators.throttle import Throttle
 
 TRIES = 8  # With the package's pauses, these take about half a minute.
 HANGS = 2  # A request that times out has already waited long, so it gets fewer tries.
 LONGEST_PAUSE = 120  # The package gives up on a server whose Retry-After asks for more seconds than this.
+RATE_LIMIT_SECONDS = 900  # How long a rate limit is waited out while no request at all gets through.
+
+
+class Refused(UserError):
+    """The server has turned a request down, and would do so again. The caller may be able to ask differently."""
+
+    def __init__(self, message: str, complaint: Complaint) -> None:
+        super().__init__(message)
+        self.complaint = complaint
 
 
 @dataclass
@@ -34,6 +45,7 @@ class _Call:
     answer: Any = None
     failures: int = 0
     hangs: int = 0
+    began: float = field(default_factory=lambda: time.monotonic())
 
 
 # The package has no way to hand a value to each try, so the current thread's call is kept here.
@@ -45,8 +57,8 @@ class Client:
         self, url: str, seconds: float | None, socket: str | None = None, variable: str = KEY_VARIABLE
     ) -> None:
         """The key is read from the environment `variable`. A server on a Unix `socket` is ours, and gets no key."""
-        check_url(url, variable)
-        self.url, self.variable = url.rstrip("/"), variable
+        self.url, query = address_of(url, variable)
+        self.variable = variable
         self.key = "" if socket else os.environ.get(variable, "").strip()
         if not (self.key.isascii() and self.key.isprintable()):
             raise UserError(f"{variable} holds a character that no key has.")
@@ -56,8 +68,12 @@ class Client:
             raise UserError(f"{self.url} is not a URL: {error}") from None
         self.origin = f"{address.scheme}://{address.netloc.decode()}"
         self.headers: dict[str, Any] = {"Authorization": f"Bearer {self.key}" if self.key else openai.omit}
+        if self.key and "api-version" in query:  # This is Azure's API, which has its own header for a key.
+            self.headers["api-key"] = self.key
+        self.throttle, self.last_answer = Throttle(), time.monotonic()
         self.api = _OpenAI(
             base_url=address,
+            default_query=query,
             api_key=self.key or "none",  # The package insists on a key. The header above decides what is sent.
             timeout=httpx2.Timeout(seconds, connect=10),
             max_retries=sys.maxsize,  # `_try` gives up, after a number of tries that depends on what went wrong.
@@ -69,10 +85,13 @@ class Client:
         """POST a body, or GET without one. `path` continues the URL, or starts from its host if it begins with `/`."""
         token = _current_call.set(call := _Call(answer))
         try:
-            self._request(path, body)
+            with self.throttle.place():
+                self._request(path, body)
             return call.answer
         except openai.APIStatusError as error:
-            raise self._refusal(error) from None
+            if _is_passing(error.response):  # The server has asked not to be tried again.
+                raise MachineError(f"{self.url} failed ({self._summary(error.response)})") from None
+            raise self._refused(error.response, self._complaint(error.response)) from None
         finally:
             _current_call.reset(token)
 
@@ -89,8 +108,8 @@ class Client:
         return []
 
     def without_key(self, text: str) -> str:
-        """Servers quote a key that they refuse. A short key is only a placeholder, and may be a word in a program."""
-        return text.replace(self.key, "[key]") if len(self.key) >= 12 else text
+        """Servers quote a key that they refuse, so whatever they send passes through here."""
+        return text.replace(self.key, "[key]") if len(self.key) >= SHORTEST_KEY else text
 
     def _request(self, path: str, body: dict[str, Any] | None, **options: Any) -> httpx2.Response:
         """The package's typed methods would spend more time on checking and converting than on the request itself."""
@@ -104,24 +123,46 @@ class Client:
         """Make one try for the package. An error of ours that is raised here ends its retries."""
         if not (call := _current_call.get()):
             return send()
+        slowdowns = self.throttle.wait_for_turn()
         try:
             response = send()
         except httpx2.RequestError as error:
             call.hangs += isinstance(error, httpx2.ReadTimeout)
             self._count_failure(call, self.without_key(f"{type(error).__name__}: {error}"))
             raise
+        trouble = ""
         if response.is_success:
             try:
                 call.answer = call.answer_type and msgspec.json.decode(response.content, type=call.answer_type)
-                return response
             except (msgspec.DecodeError, UnicodeDecodeError) as error:
-                self._count_failure(call, f"{self.without_key(str(error))}, in {self._summary(response)}")
-                response.status_code = 502  # This makes the package try again.
-        elif _is_passing(response):
-            self._count_failure(call, self._summary(response))
+                trouble = f"{self.without_key(str(error))}, in "
+            else:
+                self.last_answer = time.monotonic()
+                self.throttle.speed_up()
+                return response
+        self._prepare_retry(call, response, trouble + self._summary(response), slowdowns)
+        return response
+
+    def _prepare_retry(self, call: _Call, response: httpx2.Response, trouble: str, slowdowns: int) -> None:
+        """Raise if another try is of no use. Otherwise make sure that the package will make one, if it should."""
+        complaint = self._complaint(response)
+        if complaint.is_quota:
+            raise MachineError(f"The quota or credit at {self.url} is used up ({trouble})")
+        if complaint.is_too_long or complaint.is_filtered:  # Some servers give these a status that would be retried.
+            raise self._refused(response, complaint)
+        if complaint.status == 429:
+            if time.monotonic() + _seconds_asked(response) > max(call.began, self.last_answer) + RATE_LIMIT_SECONDS:
+                raise MachineError(
+                    f"The rate limit at {self.url} lasts for more than {RATE_LIMIT_SECONDS // 60} minutes ({trouble})"
+                )
+            if self.throttle.slow_down(slowdowns) == 1:
+                tell(f"{self.url} is limiting our rate, so Upslope waits, and sends fewer requests at a time.")
+        elif response.is_success or _is_passing(response):
+            self._count_failure(call, trouble)
+        if response.is_success:
+            response.status_code = 502  # The body is not an answer. This status makes the package try again.
         if _seconds_asked(response) > LONGEST_PAUSE:
             response.headers["Retry-After"] = str(LONGEST_PAUSE)
-        return response
 
     def _count_failure(self, call: _Call, trouble: str) -> None:
         self.check()
@@ -129,21 +170,27 @@ class Client:
         if call.failures == TRIES or call.hangs == HANGS:
             raise MachineError(f"{self.url} keeps failing ({trouble})") from None
 
-    def _refusal(self, error: openai.APIStatusError) -> Exception:
-        response = error.response
-        if _is_passing(response):  # The server has asked not to be tried again.
-            return MachineError(f"{self.url} failed ({self._summary(response)})")
-        if isinstance(error, openai.AuthenticationError | openai.PermissionDeniedError):
+    def _refused(self, response: httpx2.Response, complaint: Complaint) -> Refused:
+        if complaint.is_too_long:
+            advice = "Set --context to the server's context length, and --reply-tokens below it."
+        elif complaint.is_filtered:
+            advice = "Reword the task's statement."
+        elif complaint.status in (401, 403):
             advice = f"Check {self.variable}."
         elif "lora" in response.url.path:
             advice = "Start vLLM with the command in docs/gpus.md, on a machine that can read the run's folder."
-        elif isinstance(error, openai.NotFoundError):
+        elif complaint.status == 404:
             advice = "Check --model, and that the URL ends in /v1."
-        elif re.search(r"context|max_model_len", response.text.lower()):
-            advice = "Set --context to the server's context length, and --reply-tokens below it."
+        elif complaint.field_among(["continue_final_message", "add_generation_prompt"]):
+            advice = "This server cannot continue a reply, so choose another format, such as `--edit diff`."
+        elif complaint.is_reply_limit:
+            advice = "Lower --reply-tokens."
         else:
             advice = "`--request NAME=VALUE` sets a field of the request, and NAME=null leaves one out."
-        return UserError(f"{self.url} refused the request ({self._summary(response)}). {advice}")
+        return Refused(f"{self.url} refused the request ({self._summary(response)}). {advice}", complaint)
+
+    def _complaint(self, response: httpx2.Response) -> Complaint:
+        return Complaint.read(response.status_code, self.without_key(response.text))
 
     def _summary(self, response: httpx2.Response) -> str:
         return f"HTTP {response.status_code}: {' '.join(self.without_key(response.text).split())[:400]}"

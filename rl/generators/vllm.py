@@ -5,7 +5,7 @@ from typing import Any
 from upslope.rl.generators import colocated
 from upslope.rl.generators.client import Client
 from upslope.rl.generators.policy import Policy
-from upslope.rl.generators.servers import Listing
+from upslope.rl.generators.servers import Listing, address_of
 from upslope.rl.generators.vllm_engine import VllmEngine, base_model
 from upslope.rl.training.actor import Actor
 from upslope.rl.types import ModelInfo
@@ -44,7 +44,9 @@ class Vllm(Policy):
 
     @staticmethod
     def check(*, vllm_server: str | None) -> None:
-        if not vllm_server:
+        if vllm_server:
+            address_of(vllm_server)
+        else:
             colocated.required_python()
 
     @staticmethod
