@@ -12,6 +12,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from email.utils import parsedate_to_datetime
 from typing import Any
 
 import httpx2
@@ -53,6 +54,8 @@ _current_call: ContextVar[_Call | None] = ContextVar("current_call", default=Non
 
 
 class Client:
+    """A connection to one server. Many threads may use it at once."""
+
     def __init__(
         self, url: str, seconds: float | None, socket: str | None = None, variable: str = KEY_VARIABLE
     ) -> None:
@@ -162,6 +165,7 @@ class Client:
         if response.is_success:
             response.status_code = 502  # The body is not an answer. This status makes the package try again.
         if _seconds_asked(response) > LONGEST_PAUSE:
+            response.headers.pop("retry-after-ms", None)
             response.headers["Retry-After"] = str(LONGEST_PAUSE)
 
     def _count_failure(self, call: _Call, trouble: str) -> None:
@@ -222,7 +226,11 @@ def _is_passing(response: httpx2.Response) -> bool:
 
 
 def _seconds_asked(response: httpx2.Response) -> float:
-    try:
-        return float(response.headers.get("Retry-After", 0))
-    except ValueError:  # It is a date, which the package can read.
-        return 0
+    """The pause that the server asks for. It may give milliseconds, seconds or a date."""
+    with suppress(KeyError, ValueError):
+        return float(response.headers["retry-after-ms"]) / 1000
+    with suppress(KeyError, ValueError):
+        return float(response.headers["Retry-After"])
+    with suppress(KeyError, ValueError):
+        return parsedate_to_datetime(response.headers["Retry-After"]).timestamp() - time.time()
+    return 0

@@ -1,4 +1,4 @@
-"""A vLLM of our own on the trainer's GPU. It is a child process on a private socket, and sleeps during each update."""
+"""Runs vLLM on the trainer's GPU, as a child process on a private socket. It sleeps during each update."""
 
 import importlib.util
 import json
@@ -19,11 +19,12 @@ from upslope.envs.sandbox.channel import spawn
 from upslope.rl.generators.vllm_engine import Adapter, VllmEngine
 from upslope.rl.training.model import ModelSettings
 
-LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # Those that vLLM can make room for.
+LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # vLLM accepts only these as `max-lora-rank`.
 # The launcher's variables would make vLLM take itself for one of the trainer's ranks.
 LAUNCHER = re.compile(r"(LOCAL_|GROUP_|ROLE_)?(RANK|WORLD_SIZE)|MASTER_.*|TORCHELASTIC_.*|ACCELERATE_.*|VLLM_API_KEY")
-ENVIRONMENT = {"VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1", "VLLM_SERVER_DEV_MODE": "1"}  # Loading adapters, and sleeping.
-ENVIRONMENT |= {
+ENVIRONMENT = {
+    "VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1",  # This opens the routes that load adapters.
+    "VLLM_SERVER_DEV_MODE": "1",  # This opens the routes for sleeping and waking.
     "VLLM_HOST_IP": "127.0.0.1",
     "GLOO_SOCKET_IFNAME": "lo",
     "VLLM_NO_USAGE_STATS": "1",
@@ -63,7 +64,7 @@ class Colocated(VllmEngine):
             raise
 
     def rest(self) -> None:
-        """Level 1 moves the weights to host memory and drops the cache. A CPU has nothing to give back, and pauses."""
+        """Free the GPU: sleep level 1 moves the weights to host memory and drops the cache. Level 0 only pauses."""
         if not self.asleep:
             self.client.ask(f"/sleep?level={int(self.device == 'cuda')}", {})
         self.name, self.asleep = None, True
@@ -104,7 +105,7 @@ def required_python() -> str:
 
 
 def python_with_vllm() -> str | None:
-    """vLLM may have an environment of its own, as it holds Python and torch back."""
+    """The Python that runs vLLM. It may be in another environment, since vLLM needs older versions of torch."""
     if not (chosen := os.environ.get("UPSLOPE_VLLM_PYTHON")):
         return sys.executable if importlib.util.find_spec("vllm") else None
     if not (python := shutil.which(os.path.expanduser(chosen))):

@@ -38,7 +38,7 @@ class Vllm(Policy):
 
     @staticmethod
     def describe(*, vllm_server: str, request_seconds: float) -> ModelInfo:
-        """What the server's base model was loaded from, and its context length."""
+        """Ask the server what its base model was loaded from, and how long its context is."""
         base = base_model(Client(vllm_server, request_seconds).ask("models", None, Listing).data)
         return ModelInfo(base.root or base.id, context=base.max_model_len)
 

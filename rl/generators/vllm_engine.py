@@ -1,4 +1,4 @@
-"""Sampling from a vLLM server, be it the user's or our own. It is given the adapter, and never merged weights."""
+"""Samples from a vLLM server, the user's or our own. After an update, the server loads the new LoRA adapter."""
 
 import hashlib
 import secrets
@@ -18,8 +18,8 @@ from upslope.rl.generators.servers import Listing, Served
 if TYPE_CHECKING:
     from upslope.rl.generators.client import Client
 
-REQUESTS = 512  # At a time. vLLM queues whatever it has no room for.
-Adapter = Callable[[], Mapping[str, bytes]]  # The files of the adapter as it is now.
+REQUESTS = 512  # This many are sent at a time. vLLM queues whatever it has no room for.
+Adapter = Callable[[], Mapping[str, bytes]]  # Returns the files of the adapter as it is now.
 
 
 class Logprobs(msgspec.Struct):
@@ -32,7 +32,8 @@ class Choice(msgspec.Struct):
     finish_reason: str
 
     def __post_init__(self) -> None:
-        if self.finish_reason not in ("stop", "length") or not self.token_ids:  # Asked again, and never charged.
+        """An error here makes the client try again, so the model is not charged with the server's failure."""
+        if self.finish_reason not in ("stop", "length") or not self.token_ids:
             raise ValueError(f"the request ended with '{self.finish_reason}'")
 
 
@@ -50,7 +51,7 @@ class VllmEngine:
         self.client, self.temperature, self.ends = client, temperature, ends
         self.adapter, self.folder = adapter, folder.resolve()
         self.prefix = f"upslope-{hashlib.sha256(bytes(self.folder)).hexdigest()[:8]}-"
-        self.name: str | None = None  # What to ask for, or None if the server does not have the present model.
+        self.name: str | None = None  # The server's name for the current weights, or None until it has them.
 
     def waves(self, jobs: Mapping[int, Job]) -> Iterator[Mapping[int, Job]]:
         return iter([jobs] if jobs else [])
@@ -63,10 +64,10 @@ class VllmEngine:
         self.name = None
 
     def sync(self) -> str:
-        """Load the adapter under a name never used before: under an old one, vLLM serves old weights or old keys."""
+        """Load the adapter under a new name. Under an old name, vLLM would reuse old weights or cached prompts."""
         served = self.client.ask("models", None, Listing).data
         for model in served:
-            if model.id.startswith(self.prefix):  # The last step's, or one left by a run that was killed.
+            if model.id.startswith(self.prefix):  # It is from the last step, or from a run that was killed.
                 self.client.ask("unload_lora_adapter", {"lora_name": model.id})
         shutil.rmtree(self.folder, ignore_errors=True)
         if not self.adapter:

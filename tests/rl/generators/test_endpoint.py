@@ -10,6 +10,7 @@ import threading
 import time
 from bisect import bisect_left
 from contextlib import ExitStack, contextmanager
+from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from socketserver import ThreadingUnixStreamServer
@@ -199,10 +200,12 @@ def test_a_failing_server_is_tried_for_half_a_minute(pauses, trouble):
 
 
 def test_retry_after_is_followed_up_to_two_minutes(pauses):
-    troubles = [(503, {}, {"Retry-After": "300"}), (429, {}, {"Retry-After": "1.5"})]
+    date = formatdate(time.time() + 300, usegmt=True)
+    troubles = [(503, {}, {"Retry-After": "300"}), (429, {}, {"Retry-After": date}), (429, {}, {"Retry-After": "1.5"})]
+    troubles.insert(0, (429, {}, {"retry-after-ms": "300000"}))
     with scripted(lambda body: troubles.pop() if troubles else "") as server:
         Client(server.url, 10).ask("chat/completions", {})
-    assert pauses == [1.5, 120]
+    assert pauses == [1.5, 120, 120, 120]
 
 
 def test_a_server_that_is_known_to_be_gone_is_not_tried_again(pauses):
