@@ -116,7 +116,7 @@ class Client:
 
     def _request(self, path: str, body: dict[str, Any] | None, **options: Any) -> httpx2.Response:
         """The package's typed methods would spend more time on checking and converting than on the request itself."""
-        url = self.origin + path if path.startswith("/") else path
+        url = self.origin + path if path.startswith("/") else f"{self.url}/{path}"  # A whole URL is parsed less often.
         settings: Any = options | {"headers": self.headers}
         if body is None:
             return self.api.get(url, cast_to=httpx2.Response, options=settings)
