@@ -3,8 +3,9 @@
 from typing import Any
 
 from upslope.rl.generators import colocated
-from upslope.rl.generators.client import Client, Listing
+from upslope.rl.generators.client import Client
 from upslope.rl.generators.policy import Policy
+from upslope.rl.generators.servers import Listing, address_of
 from upslope.rl.generators.vllm_engine import VllmEngine, base_model
 from upslope.rl.training.actor import Actor
 from upslope.rl.types import ModelInfo
@@ -37,13 +38,15 @@ class Vllm(Policy):
 
     @staticmethod
     def describe(*, vllm_server: str, request_seconds: float) -> ModelInfo:
-        """What the server's base model was loaded from, and its context length."""
+        """Ask the server what its base model was loaded from, and how long its context is."""
         base = base_model(Client(vllm_server, request_seconds).ask("models", None, Listing).data)
         return ModelInfo(base.root or base.id, context=base.max_model_len)
 
     @staticmethod
     def check(*, vllm_server: str | None) -> None:
-        if not vllm_server:
+        if vllm_server:
+            address_of(vllm_server)
+        else:
             colocated.required_python()
 
     @staticmethod
