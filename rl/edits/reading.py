@@ -1,5 +1,6 @@
 """What every edit format shares: finding the answer in a reply, and checking the program that comes of it."""
 
+import re
 from random import Random
 
 from upslope.buffers.records import TRUNCATED
@@ -7,14 +8,20 @@ from upslope.envs import blocks
 from upslope.envs.errors import UserError
 from upslope.envs.program import Program
 from upslope.envs.task import MAX_PROGRAM_CHARS
+from upslope.rl.edits.fixed import OUTSIDE
+from upslope.rl.edits.pieces import pieces_of
 from upslope.rl.types import Edit, NoEdit, Reply
+
+QUOTED_TAG = re.compile(r"""["']</?think>|</?think>["']""")
 
 
 def child_source(edit: Edit, base: Program, reply: Reply, random: Random) -> str:
     """The program that a reply makes of `base`. Whatever the format, only editable code may change."""
     if reply.truncated and not (edit.is_complete and edit.is_complete(reply.text)):
         raise NoEdit(TRUNCATED)
-    code = edit.apply(without_reasoning(reply.text))
+    # A reply that continues an open fence is code from its first character, so it has no reasoning to remove.
+    is_code = bool(edit.prefill) and "`" in edit.stop
+    code = edit.apply(plain_newlines(reply.text) if is_code else without_reasoning(reply.text))
     if not isinstance(code, str):
         raise UserError(
             f"An edit's `apply` must return the child's code or raise NoEdit, but it returned {code!r:.80}."
@@ -22,13 +29,35 @@ def child_source(edit: Edit, base: Program, reply: Reply, random: Random) -> str
     if len(code) > MAX_PROGRAM_CHARS:
         raise NoEdit(f"The edited program is longer than {MAX_PROGRAM_CHARS:,} characters.")
     if fixed_parts(code) != fixed_parts(base.code):
-        raise NoEdit("The edit changes code outside the EVOLVE-BLOCK markers, or the markers themselves.")
+        raise NoEdit(OUTSIDE)
     return Program(edit.randomize(code, random) if edit.randomize else code, base.start).source
 
 
 def without_reasoning(reply: str) -> str:
     """The answer alone. Some chat templates open the reasoning themselves, so only its end may be in the reply."""
-    return reply.rpartition("</think>")[2].partition("<think>")[0].replace("\r\n", "\n").replace("\r", "\n")
+    reply = plain_newlines(reply)
+    if "think>" not in reply:
+        return reply
+    visible = _without_code(reply)
+    start = visible.rfind("</think>") + len("</think>") if "</think>" in visible else 0
+    end = visible.find("<think>", start)
+    return reply[start : end if end >= 0 else None]
+
+
+def plain_newlines(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _without_code(reply: str) -> str:
+    """The reply with the tags in its code blanked out, so that every other character keeps its place."""
+    lines, pieces = blocks.lines_of(reply), pieces_of(reply)
+    # Reasoning may leave a fence open. The answer's first fence then seems to close it, and the last stays open.
+    all_closed = all(piece.closed for piece in pieces)
+    for piece in pieces:
+        for at in range(piece.start + 1, piece.end):
+            if (piece.closed and all_closed) or QUOTED_TAG.search(lines[at]):
+                lines[at] = lines[at].replace("think>", " " * len("think>"))
+    return "".join(lines)
 
 
 def fixed_parts(source: str) -> list[str]:

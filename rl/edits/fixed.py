@@ -1,0 +1,58 @@
+"""Decides what becomes of fixed code that a reply repeats with changes."""
+
+import re
+from collections.abc import Collection, Sequence
+from itertools import count
+
+from upslope.rl.edits.lines import essence, words
+from upslope.rl.edits.units import Kind, Unit, names_of, reached, uses_of
+from upslope.rl.types import NoEdit
+
+MOST_COPIES = 20
+OUTSIDE = "The edit changes code outside the EVOLVE-BLOCK markers, or the markers themselves."
+
+
+def private_copies(
+    changed: Sequence[Unit], editable: Sequence[Unit], fixed: Sequence[Unit], language: str
+) -> list[Unit]:
+    """Those of the changed units that the editable code needs a copy of. It can do without the others."""
+    code = [*editable, *changed]
+    needed = [code[at] for at in sorted(reached(code, uses_of(editable))) if at >= len(editable)]
+    wanted = names_of(needed)
+    shared = uses_of(unit for unit in fixed if not wanted.intersection(unit.names))
+    originals = {name: unit for unit in fixed for name in unit.names}
+    for unit in needed:
+        # Fixed code would go on using the original, so a copy would not give the program that was meant.
+        if language != "python" or unit.kind is not Kind.DEFINITION or shared.intersection(unit.names):
+            raise _refusal(unit)
+    if len(needed) > MOST_COPIES:
+        raise _refusal(needed[0])
+    called = names_of(unit for unit in editable if unit.kind is Kind.DEFINITION)
+    for unit in changed:
+        original = originals.get(unit.names[0], unit)
+        if not wanted.intersection(unit.names) and _calls(unit, called) != _calls(original, called):
+            raise _refusal(unit)
+    return needed
+
+
+def renamed(parts: list[str], copies: Sequence[Unit]) -> list[str]:
+    """Under their own names the copies would take the place of fixed code, or be replaced by it."""
+    parts, taken = list(parts), words("".join(parts)) if copies else frozenset()
+    for name in sorted(names_of(copies)):
+        new = next(candidate for number in count(2) if (candidate := f"{name}_{number}") not in taken)
+        parts[1::2] = [re.sub(rf"(?<![\w.'\"]){name}\b", new, block) for block in parts[1::2]]
+    return parts
+
+
+def _calls(unit: Unit, names: Collection[str]) -> list[str]:
+    """The lines on which fixed code uses editable code. If they changed, the new code was written for other calls."""
+    used = unit.uses.intersection(names)
+    lines = [line.partition("#")[0].partition("//")[0] for line in unit.text.split("\n")]
+    return [essence(line) for line in lines if words(line) & used and "(" in line]
+
+
+def _refusal(unit: Unit) -> NoEdit:
+    return NoEdit(
+        f"The edit changes `{unit.names[0]}`, which is outside the EVOLVE-BLOCK markers, and the new code depends on "
+        "that. Change only the code between the markers."
+    )
