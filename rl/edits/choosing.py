@@ -16,9 +16,6 @@ ORIGINAL = re.compile(r"^\W*(?:\w+\W+){0,3}(?:original|current|old|before|previo
 REVISION = re.compile(
     r"\b(?:revis|correct|final|improv|updat|new|instead|fix|better|replac|propos|after|with|to)", re.I
 )
-ALTERNATIVE = re.compile(
-    r"^\W*(?:or\b|alternatively|(?:option|alternative|variant) \w\b)|\b(?:alternatively|an alternative|either)\b", re.I
-)
 PARSED = {"python", *WITH_BRACES}
 DEFINITION = re.compile(r"\s*(?:def|class|fn|function) \w|\w[\w:<>*&]* [\w:<>*& ]+\(.*\{\s*$")
 CODE_START = re.compile(r"\s*(?:(?:async )?def \w+\(|class \w+[(:]|import \w|from [\w.]+ import |#include|@\w+\s*$)")
@@ -57,12 +54,11 @@ def digest(code: str) -> str:
 
 def refuse_alternatives(pieces: Sequence[Piece], language: str) -> None:
     """A later version of a function is a correction, unless the reply offers it as a choice."""
-    seen: set[str] = set()
-    for at, piece in enumerate(pieces):
-        names = defined(piece.text, language)
-        if at and ALTERNATIVE.search(piece.heading) and (names & seen or not names | seen):
-            raise NoEdit("The reply offers several versions of the code. Give only the one to use.")
-        seen |= names
+    names = [defined(piece.text, language) for piece in pieces]
+    last = max((at for at, found in enumerate(names) if found), default=len(pieces) - 1)
+    is_another = any(found & names[last] or not names[last] for found in names[:last])
+    if pieces[last].is_option and is_another:
+        raise NoEdit("The reply offers several versions of the code. Give only the one to use.")
 
 
 def only_one(pieces: Sequence[Piece], count: int, language: str) -> str:
@@ -89,10 +85,7 @@ def unfenced(reply: str, parent: str, language: str) -> list[Piece]:
     lines = blocks.lines_of(reply if reply.endswith("\n") else reply + "\n")
     starts = (at for at, line in enumerate(lines) if marker(line) or _begins_code(line, language))
     start = next(starts, len(lines))
-    if language not in PARSED:
-        kept = lines[start:]
-    else:
-        kept = [line for line in lines[start:] if not is_prose(line)]
+    kept = [line for line in lines[start:] if language not in PARSED or not is_prose(line)]
     code = tidied("".join(kept), language)
     names = defined(code, language)
     has_both = {marker(line) for line in kept} >= {"START", "END"}

@@ -173,9 +173,9 @@ def _top_level(code: str, language: str) -> list[Unit]:
     """The units that parse by themselves. The one that the block was cut out of may not."""
     chunks = [""]
     for line in blocks.lines_of(code):
-        if line[:1].isidentifier() or line.startswith("@"):
-            if not chunks[-1].startswith("@") or "\ndef " in chunks[-1]:
-                chunks.append("")
+        is_decorated = chunks[-1].startswith("@") and "\ndef " not in chunks[-1]
+        if (line[:1].isidentifier() or line.startswith("@")) and not is_decorated:
+            chunks.append("")
         chunks[-1] += line
     return [unit for chunk in chunks for unit in units_of(chunk, language)]
 

@@ -1,10 +1,10 @@
 """Decides what becomes of fixed code that a reply repeats with changes."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from itertools import count
 
-from upslope.rl.edits.lines import essence, words
+from upslope.rl.edits.lines import words
 from upslope.rl.edits.units import Kind, Unit, names_of, reached, uses_of
 from upslope.rl.types import NoEdit
 
@@ -27,10 +27,10 @@ def private_copies(
             raise _refusal(unit)
     if len(needed) > MOST_COPIES:
         raise _refusal(needed[0])
-    called = names_of(unit for unit in editable if unit.kind is Kind.DEFINITION)
+    provided = names_of(editable)
     for unit in changed:
-        original = originals.get(unit.names[0], unit)
-        if not wanted.intersection(unit.names) and _calls(unit, called) != _calls(original, called):
+        # The new code was written for the changed caller, which may pass other values or read the result otherwise.
+        if not wanted.intersection(unit.names) and provided & uses_of([unit, originals.get(unit.names[0], unit)]):
             raise _refusal(unit)
     return needed
 
@@ -42,13 +42,6 @@ def renamed(parts: list[str], copies: Sequence[Unit]) -> list[str]:
         new = next(candidate for number in count(2) if (candidate := f"{name}_{number}") not in taken)
         parts[1::2] = [re.sub(rf"(?<![\w.'\"]){name}\b", new, block) for block in parts[1::2]]
     return parts
-
-
-def _calls(unit: Unit, names: Collection[str]) -> list[str]:
-    """The lines on which fixed code uses editable code. If they changed, the new code was written for other calls."""
-    used = unit.uses.intersection(names)
-    lines = [line.partition("#")[0].partition("//")[0] for line in unit.text.split("\n")]
-    return [essence(line) for line in lines if words(line) & used and "(" in line]
 
 
 def _refusal(unit: Unit) -> NoEdit:

@@ -13,6 +13,11 @@ DECORATION = " \t\n#*`/:"
 SEARCH = re.compile(r"<{5,} ?[\w ]*|(?:<{2,}|-{3,}|>{5,}) ?(?:SEARCH|ORIGINAL|FIND)\b.*|[\[<]SEARCH[\]>]", re.I)
 DIVIDER = re.compile(r"={3,} ?(?:REPLACE(?: WITH)?|WITH)?[ =]*", re.IGNORECASE)
 REPLACE = re.compile(r">{5,} ?[\w ]*|(?:>{2,}|\+{3,}|<{5,}) ?(?:REPLACED?|UPDATED)\b[^(=.]*|\[/?REPLACE\]", re.I)
+OPTION = re.compile(
+    r"^\W*(?:or[,: ]|(?:option|alternative|variant|suggestion|approach|idea) (?:\d|[A-D]\b))"
+    r"|\b(?:alternatively|an alternative|another option)\b",
+    re.IGNORECASE,
+)
 HUNK = re.compile(r"@@(?: |@|$)")
 
 
@@ -30,6 +35,7 @@ class Piece:
     lines: list[str] = field(default_factory=list)
     label: str = ""  # The language that its fence names.
     heading: str = ""  # The last line of prose before it.
+    is_option: bool = False  # The prose before it offers it as one choice among several.
     closed: bool = False
 
     @property
@@ -44,7 +50,7 @@ def is_divider(line: str) -> bool:
 def pieces_of(reply: str) -> list[Piece]:
     lines = blocks.lines_of(reply if reply.endswith("\n") else reply + "\n")
     pieces: list[Piece] = []
-    at, heading = 0, ""
+    at, heading, is_option = 0, "", False
     while at < len(lines):
         line = lines[at]
         if _opens_search(line):
@@ -55,8 +61,10 @@ def pieces_of(reply: str) -> list[Piece]:
             found = [_bare_diff(lines, at)]
         else:
             at, heading = at + 1, line.strip()[-LONGEST_REMARK:] or heading
+            is_option = is_option or bool(OPTION.search(line[:LONGEST_REMARK]))
             continue
-        found[0].heading, heading = heading, ""
+        found[0].heading, found[0].is_option = heading, is_option
+        heading, is_option = "", False
         pieces += found
         at = found[-1].end
     return [piece for piece in pieces if piece.form is not Form.CODE or piece.text.strip() or not piece.closed]

@@ -24,6 +24,7 @@ from upslope.rl.types import Edit, NoEdit
 # These bound the work on a reply that repeats itself without end.
 MOST_PIECES, MOST_DRAFTS, MOST_STEPS = 500, 20, 20
 NO_CODE = "The reply has no SEARCH/REPLACE block and no fenced code block."
+MORE_TO_COME = re.compile(r"^(?:However|Wait|But|Actually|Then|Next|Now|Alternatively)\b", re.MULTILINE)
 NAMED_IN_STATEMENT = re.compile(r"`(\w+)|\b(\w+)\(")
 
 
@@ -80,7 +81,7 @@ def is_complete(parent_code: str, reply: str, language: str) -> bool:
     ending = "".join(lines[pieces[-1].end :]).strip()
     known = choosing.digest(parent_code)
     code = [piece for piece in choosing.in_language(pieces, language) if choosing.digest(piece.text) not in known]
-    if not code or ending.endswith((":", "`")):  # More code was about to come.
+    if not code or ending.endswith((":", "`")) or MORE_TO_COME.search(ending):
         return False
     editable = blocks.split(parent_code)[1::2]
     functions = {name for block in editable for name in defined(block, language)}
@@ -238,23 +239,34 @@ def _parses(code: str, parent: Parent) -> bool:
 
 def _drafts(parent: Parent, code: list[Piece], has_functions: bool) -> list[merging.Draft]:
     """The pieces to merge by name. There are none if the reply has to be taken as lines."""
-    language, drafts = parent.language, list[merging.Draft]()
-    is_broken = False
+    drafts: list[merging.Draft] = []
+    broken = ""
     for piece in code[-MOST_DRAFTS:]:
         draft = merging.draft_of(indented(piece.text, ""), parent)
         if draft is None:
-            is_broken = is_broken or choosing.looks_whole(piece.text)
+            broken = piece.text if choosing.looks_whole(piece.text) else broken
         elif any(unit.kind is Kind.DEFINITION for unit in draft.units):
-            drafts, is_broken = [*drafts, draft], False
+            drafts, broken = [*drafts, draft], ""
         elif has_functions and _only_settings(draft, parent):
             drafts.append(draft)
-    if is_broken:  # The verifier will show the model its syntax error.
+    if broken:
+        _require_whole_block(broken, parent)
         return []
     if not has_functions:
         return drafts if any(blocks.split(parent.source)[::2]) else []
     if not drafts and not _is_new_program(code[-1].text, parent):
         raise NoEdit("The reply's code is only a fragment. Write whole functions, or a SEARCH/REPLACE block.")
     return drafts
+
+
+def _require_whole_block(code: str, parent: Parent) -> None:
+    """Code that does not parse cannot be merged. If it can stand for the block, the verifier will name its fault."""
+    parts, language = blocks.split(parent.source), parent.language
+    editable = {name for part in parts[1::2] for name in defined(part, language)}
+    repeats_fixed = any(f"def {name}(" in code for part in parts[::2] for name in defined(part, language))
+    if repeats_fixed or not editable <= words(code):
+        fault = blocks.syntax_fault(indented(code, "")) if language == "python" else "its brackets do not balance"
+        raise NoEdit(f"The reply's code cannot be read: {fault}.")
 
 
 def _only_settings(draft: merging.Draft, parent: Parent) -> bool:

@@ -81,8 +81,8 @@ def _is_preamble(unit: Unit) -> bool:
 
 def _led(unit: Unit, original: Unit | None) -> Unit:
     """A unit takes over the space before the one that it replaces, and its comments unless it brings its own."""
-    if original is None:
-        return unit
+    if original is None:  # Where a marker stood, the empty lines on both sides of it have run together.
+        return unit._replace(lead=_gap(unit.lead)[:2] + unit.lead.lstrip("\n"))
     if not unit.lead.strip():
         return unit._replace(lead=original.lead)
     return unit._replace(lead=_gap(original.lead) + unit.lead.lstrip("\n"))
