@@ -9,6 +9,7 @@ from upslope.rl.edits.pieces import HUNK, Form, Piece, is_divider
 from upslope.rl.types import NoEdit
 
 LINE_NUMBER = re.compile(r"@@ -(\d{1,9})\b")
+NEW_LENGTH = re.compile(r" \+\d{1,9}(?:,(\d{1,9}))? @@")
 FILE_HEADER = re.compile(r"diff --git |index \w+\.\.|\*\*\* |(?:---|\+\+\+) \S+(?:\t.*)?$")
 
 
@@ -21,6 +22,8 @@ class Change(NamedTuple):
 
 def changes_of(piece: Piece, parent: str) -> list[Change]:
     if piece.form is Form.UNIFIED:
+        if not piece.closed and _stops_early(piece.lines):
+            raise NoEdit("The diff stops in the middle of a hunk.")
         return [change for change in _hunks(piece.lines) if change.old != change.new]
     dividers = [at for at, line in enumerate(piece.lines) if is_divider(line)]
     if not piece.closed or not dividers:
@@ -32,6 +35,17 @@ def changes_of(piece: Piece, parent: str) -> list[Change]:
         lines = lines[: dividers.pop()]
     at = dividers[0] if len(dividers) == 1 else _true_divider(lines, dividers, parent)
     return [Change(_unfenced(lines[:at], parent), _unfenced(lines[at + 1 :], parent))]
+
+
+def _stops_early(lines: list[str]) -> bool:
+    """Whether a diff ends after a header, or after old lines although its last hunk does not claim to be complete."""
+    last = next((line.strip() for line in reversed(lines) if line.strip()), "")
+    start = max((at for at, line in enumerate(lines) if HUNK.match(line.lstrip())), default=0)
+    if not last.startswith("-"):
+        return bool(HUNK.match(last))
+    promised = NEW_LENGTH.search(lines[start])
+    written = sum(not line.lstrip().startswith("-") for line in lines[start + 1 :])
+    return not promised or int(promised[1] or 1) > written
 
 
 def _true_divider(lines: list[str], dividers: list[int], parent: str) -> int:

@@ -1,9 +1,11 @@
 """Fills blocks with the reply's lines, where they cannot be merged by name: within a function, or in plain text."""
 
+import re
 from collections.abc import Sequence
 
 from upslope.envs import blocks
 from upslope.rl.edits import examples, members
+from upslope.rl.edits.choosing import PARSED, digest
 from upslope.rl.edits.fixed import OUTSIDE
 from upslope.rl.edits.lines import (
     IMPORT,
@@ -17,10 +19,12 @@ from upslope.rl.edits.lines import (
     words,
 )
 from upslope.rl.edits.merging import Parent
-from upslope.rl.edits.outlines import defined, units_of
+from upslope.rl.edits.outlines import WITH_BRACES, as_class, defined, outline, units_of
 from upslope.rl.edits.units import Kind, Unit, names_of
 from upslope.rl.types import NoEdit
 
+PROSE_LANGUAGES = {"text", "markdown"}
+FUNCTION = re.compile(r"^ {0,8}(?:function|def|fn|func|fun|sub|proc) (\w+)", re.MULTILINE)
 CONTEXT = 8  # How many fixed lines are compared, to tell where a block begins or ends.
 MOST_BLOCKS = 200
 KEYWORDS = words("def fn function class for in if else while return let mut const var auto int long double void self")
@@ -31,6 +35,7 @@ def filled(parent: Parent, code: str) -> str:
     if not any(parts[::2]):
         refuse_placeholders(code, parent.source)
         code = without_markers(code)
+        _refuse_lost_functions(code, parent)
         return indented(code, "") if parent.language == "python" else code
     if len(parts) // 2 > MOST_BLOCKS:
         raise NoEdit("The program has too many blocks to be rewritten. Use SEARCH/REPLACE blocks.")
@@ -39,7 +44,17 @@ def filled(parent: Parent, code: str) -> str:
     for number, body in bodies.items():
         parts[2 * number + 1] = _fitted(body, helpers, parts[2 * number + 1], parts[2 * number], parent)
         helpers = ""
-    return "".join(parts)
+    child = "".join(parts)
+    _refuse_lost_functions(child, parent)
+    return child
+
+
+def _refuse_lost_functions(child: str, parent: Parent) -> None:
+    """In a language that cannot be merged by name, a reply with only some of the functions would delete the rest."""
+    if parent.language not in PARSED and parent.language not in PROSE_LANGUAGES:
+        lost = set(FUNCTION.findall(parent.source)).difference(FUNCTION.findall(child))
+        if needed := lost & words(child):
+            raise NoEdit(f"The reply leaves out `{min(needed)}`, which is still used. Write the whole block.")
 
 
 def _bodies(parts: list[str], lines: list[str], parent: Parent) -> tuple[dict[int, str], list[str]]:
@@ -59,9 +74,28 @@ def _bodies(parts: list[str], lines: list[str], parent: Parent) -> tuple[dict[in
         spans = _spans_by_context(parts, lines) if count > 1 else []
         if not spans:
             return {_block_named(parts, "".join(lines), kinds.count("START"), parent.language): "".join(lines)}, []
+    if parent.language in PARSED:
+        _refuse_changed_surroundings(parts, lines, spans)
     inside = {at for span in spans for at in span}
     around = [line for at, line in enumerate(lines) if at not in inside and not marker(line)]
     return {number: "".join(lines[span.start : span.stop]) for number, span in enumerate(spans)}, around
+
+
+def _refuse_changed_surroundings(parts: list[str], lines: list[str], spans: list[range]) -> None:
+    """The function or class around a block gives it its values and uses its results, so it must be as it was."""
+    allowed = {key for part in parts[::2] for key in _keys(part)} | {"", "..."}
+    inside = {at for span in spans for at in span}
+    for span in spans:
+        for way in (range(span.start - 1, -1, -1), range(span.stop, len(lines))) if margin(lines[span.start :]) else ():
+            for at in way:
+                line, key = lines[at], essence(lines[at])
+                is_outermost = bool(key) and not indent_of(line)
+                if at in inside or (is_outermost and way.step > 0):
+                    break
+                if key not in allowed and not marker(line) and not IMPORT.match(line):
+                    raise NoEdit(f"{OUTSIDE} The new code depends on `{line.strip()[:80]}`.")
+                if is_outermost:
+                    break
 
 
 def _spans_by_context(parts: list[str], lines: list[str]) -> list[range]:
@@ -95,8 +129,8 @@ def _keys(part: str) -> list[str]:
 def _agreement(lines: Sequence[str], at: int, step: int, keys: Sequence[str]) -> int:
     """How many of the keys the reply has in a row, going from one of its lines in one direction."""
     count = 0
-    for at in range(at, max(min(at + 4 * CONTEXT * step, len(lines)), -1), step):  # noqa: B020
-        if key := essence(lines[at]):
+    for number in range(at, max(min(at + 4 * CONTEXT * step, len(lines)), -1), step):
+        if key := essence(lines[number]):
             if count == len(keys) or key != keys[count]:
                 break
             count += 1
@@ -142,7 +176,7 @@ def _helpers(around: list[str], bodies: dict[int, str], parts: list[str], parent
     language, fixed = parent.language, {key for part in parts[::2] for key in _keys(part)}
     needed = words("".join(bodies.values()))
     fresh = [line for line in around if essence(line) and essence(line) not in fixed]
-    if not fresh or language in ("text", "markdown"):
+    if not fresh or language in PROSE_LANGUAGES:
         return ""
     filler = "pass\n" if language == "python" else ""
     nested = filler and any(margin(blocks.lines_of(block)) for block in parts[1::2])
@@ -184,8 +218,12 @@ def _fitted(body: str, helpers: str, block: str, before: str, parent: Parent) ->
     language = parent.language
     old = blocks.lines_of(block)
     indent = margin(old) if any(map(essence, old)) else indent_of(blocks.lines_of(before)[-1])
-    if language not in ("text", "markdown"):
-        body = indented(helpers, indent) + indented(body, indent)
+    if language not in PROSE_LANGUAGES:
+        body = indented(helpers, indent) + indented(_without_fixed_definitions(body, block, parent), indent)
+    if language in WITH_BRACES and outline(block, language) and not outline(body, language):
+        refuse_placeholders(body, parent.source)
+        if body.count("{") != body.count("}"):
+            raise NoEdit("The braces of the new block do not balance. Write only the code between the markers.")
     if _holds_only_definitions(block, language) and defined(body, language):
         others = [unit._replace(text=body) for unit in units_of(block, language)[:1]]
         others += [others[0]._replace(text=part) for part in blocks.split(parent.source) if part != block]
@@ -193,6 +231,31 @@ def _fitted(body: str, helpers: str, block: str, before: str, parent: Parent) ->
         body = members.merged_members(block, body, usage, language) or body
     refuse_placeholders(body, parent.source)
     return body
+
+
+def _without_fixed_definitions(body: str, block: str, parent: Parent) -> str:
+    """A reply may give the class around a block of methods, and fixed methods beside the new ones."""
+    language = parent.language
+    own, outer = defined(block, language), defined(parent.source, language)
+    units = units_of(indented(body, ""), language)
+    classes = [found for unit in units if outer.intersection(unit.names) - own and (found := as_class(unit, language))]
+    if own and len(classes) == len(units) == 1:
+        body = classes[0].body
+        units = units_of(body, language)
+    fixed_text = "".join(blocks.split(parent.source)[::2])
+    heads = {line.partition("(")[0].strip() for line in fixed_text.split("\n")}
+    shadows = [
+        unit
+        for unit in units
+        if unit.kind is Kind.DEFINITION
+        and own.isdisjoint(unit.names)
+        and (outer.intersection(unit.names) or unit.text.partition("(")[0].strip() in heads)
+    ]
+    known = digest(fixed_text) if shadows else ""
+    for unit in shadows:
+        if len(shadows) > MOST_BLOCKS or digest(unit.text) not in known:
+            raise NoEdit(f"The edit changes `{unit.names[0]}` outside the EVOLVE-BLOCK markers.")
+    return "".join(unit.lead + unit.text for unit in units if unit not in shadows) if shadows else body
 
 
 def _holds_only_definitions(block: str, language: str) -> bool:

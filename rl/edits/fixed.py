@@ -16,8 +16,11 @@ def private_copies(
     changed: Sequence[Unit], editable: Sequence[Unit], fixed: Sequence[Unit], language: str
 ) -> list[Unit]:
     """Those of the changed units that the editable code needs a copy of. It can do without the others."""
-    code = [*editable, *changed]
-    needed = [code[at] for at in sorted(reached(code, uses_of(editable))) if at >= len(editable)]
+    if not changed:
+        return []
+    names = names_of(changed)
+    code = [*changed, *editable, *(unit for unit in fixed if names.isdisjoint(unit.names))]
+    needed = [changed[at] for at in sorted(reached(code, uses_of(editable))) if at < len(changed)]
     wanted = names_of(needed)
     shared = uses_of(unit for unit in fixed if not wanted.intersection(unit.names))
     originals = {name: unit for unit in fixed for name in unit.names}

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 from upslope.envs import blocks
 from upslope.rl.types import NoEdit
@@ -14,11 +15,13 @@ PROSE = re.compile(r"(?:[-*>] |\d+\. |\*\*)|[A-Z][a-z']*,? (?:[^\s=]+ )*[^\s=]*[
 _CODE = r"(?:code|functions?|methods?|class|program|file|implementation|logic|body|imports|helpers|lines)"
 _SAME = r"(?:unchanged|(?:the )?same(?: as (?:before|above))?|as (?:before|above|is)|omitted(?: for brevity)?)"
 OMISSION = re.compile(
-    rf"^(?:\.\.\.|…)|\b(?:rest|remainder) of (?:the |your )?(?:\w+ )?{_CODE}\b"
+    rf"^(?:\.\.\.|…)(?! ?(?:and|then|but|so|or)\b)|\b(?:rest|remainder) of (?:the |your )?(?:\w+ )?{_CODE}\b"
     rf"|^(?:\w+ )?(?:existing|previous|original|other|remaining) {_CODE}(?: here| goes here|\W*$)"
     rf"|\b(?:{_CODE}|rest|else) (?:(?:is|are|remains?|stays?) )?{_SAME}\W*$|^(?:{_SAME}|no changes?(?: here)?)\W*$",
     re.IGNORECASE,
 )
+NO_MARGIN = {"", "public:", "private:", "protected:"}
+HINT = re.compile(r"[#/…]|\.\.\.")  # Every placeholder has one of these.
 LONGEST_REMARK = 300  # A longer line is neither a marker nor a placeholder, which bounds the work on each line.
 
 
@@ -37,12 +40,14 @@ def marker(line: str) -> str:
 
 
 def without_markers(text: str) -> str:
+    if "evolve" not in text.lower():
+        return text
     return "".join(line for line in blocks.lines_of(text) if not marker(line))
 
 
 def essence(line: str) -> str:
     """A line without its comment and its spaces, for telling whether a model repeated it."""
-    comment = COMMENT.search(line)
+    comment = COMMENT.search(line) if "#" in line or "/" in line else None
     return "".join((line[: comment.start()] if comment else line).split())
 
 
@@ -66,9 +71,13 @@ def is_placeholder(line: str) -> bool:
 
 def placeholders(text: str, parent: str) -> list[str]:
     """The placeholders of a text. A line that the parent has too was copied from it, and stands for nothing."""
-    found = [line for line in blocks.lines_of(text) if is_placeholder(line)]
-    known = {line.strip() for line in parent.split("\n")} if found else set()
-    return [line for line in found if line.strip() not in known]
+    suspects = [line for line in blocks.lines_of(text) if HINT.search(line)]
+    return [line for line in suspects if line.strip() not in _stripped_lines(parent) and is_placeholder(line)]
+
+
+@lru_cache(maxsize=16)
+def _stripped_lines(text: str) -> frozenset[str]:
+    return frozenset(line.strip() for line in text.split("\n"))
 
 
 def refuse_placeholders(text: str, parent: str) -> None:
@@ -81,8 +90,8 @@ def indent_of(line: str) -> str:
 
 
 def margin(lines: Iterable[str]) -> str:
-    """The indent of the first line of code. Comments are passed over, because they may stand anywhere."""
-    return next((indent_of(line) for line in lines if essence(line)), "")
+    """The indent of the first line of code. Comments and labels are passed over, because they may stand anywhere."""
+    return next((indent_of(line) for line in lines if essence(line) not in NO_MARGIN), "")
 
 
 def shifted(lines: Sequence[str], old: str, new: str) -> list[str]:

@@ -30,9 +30,17 @@ class Usage:
     def after(self) -> frozenset[str]:
         return words("".join(unit.text for unit in self.others))
 
-    def needs(self, name: str) -> bool:
-        is_special = name.startswith("__") or name in ("constructor", "operator")
-        return is_special or name in self.after or name in self.entry_points or self.before[name] <= 1
+    @cached_property
+    def attributes(self) -> set[str]:
+        return {name for unit in self.others for name in re.findall(r"\.(\w+)", unit.text)}
+
+    def needs(self, name: str, kind: Kind) -> bool:
+        """A method that the parent never calls may be there for the verifier. A field that nothing reads can go."""
+        if name.startswith("__") or name in ("constructor", "operator") or name in self.entry_points:
+            return True
+        if kind is Kind.DEFINITION:
+            return name in self.after or self.before[name] <= 1
+        return name in self.attributes
 
 
 def wrapped(units: Sequence[Unit], old: Sequence[Unit], outside: Sequence[Unit], language: str) -> list[Unit]:
@@ -99,7 +107,7 @@ def merged_members(body: str, code: str, usage: Usage, language: str, fields: bo
     left = [at for at, unit in enumerate(old) if at not in gone]
     if not partial:
         left = [at for at in left if old[at].kind is Kind.DEFINITION or (fields and old[at].names)]
-        needed = words(text).union(name for at in left for name in old[at].names if usage.needs(name))
+        needed = words(text).union(name for at in left for name in old[at].names if usage.needs(name, old[at].kind))
         left = [left[at] for at in sorted(reached([old[at] for at in left], needed))]
         if not left and all(unit is each for unit, each in zip(new, after.units, strict=True)):
             return text

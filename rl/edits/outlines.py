@@ -5,6 +5,7 @@ from functools import lru_cache
 from upslope.rl.edits import brace_units, python_units
 from upslope.rl.edits.units import Class, Kind, Outline, Unit
 
+SHORT = 10_000
 ALIASES = {"py": "python", "python3": "python", "c++": "cpp", "cc": "cpp", "cxx": "cpp", "rs": "rust"}
 ALIASES |= {"js": "javascript", "mjs": "javascript", "node": "javascript", "ts": "typescript", "jl": "julia"}
 ALIASES |= {"txt": "text", "plaintext": "text", "plain": "text", "md": "markdown", "bash": "sh", "shell": "sh"}
@@ -15,12 +16,19 @@ def canonical(language: str) -> str:
     return ALIASES.get(language.lower(), language.lower())
 
 
-@lru_cache(maxsize=64)  # A parent is read once for each of its children.
 def outline(source: str, language: str) -> Outline | None:
     """None if the code does not parse, or if its language is one that is only edited as lines."""
+    return (_of_short if len(source) < SHORT else _of_long)(source, language)
+
+
+def _outline(source: str, language: str) -> Outline | None:
     if language == "python":
         return python_units.outline(source)
     return brace_units.outline(source, language) if language in WITH_BRACES else None
+
+
+# A parent is read for each of its children. The outline of a long one is large, so few of those are kept.
+_of_short, _of_long = lru_cache(maxsize=256)(_outline), lru_cache(maxsize=6)(_outline)
 
 
 def units_of(source: str, language: str) -> tuple[Unit, ...]:

@@ -59,6 +59,8 @@ def pieces_of(reply: str) -> list[Piece]:
             found = _fenced(lines, at, fence)
         elif HUNK.match(line.lstrip()) or _names_files(lines, at):
             found = [_bare_diff(lines, at)]
+        elif _is_stray_end(line) and not (pieces and pieces[-1].form is Form.SEARCH_REPLACE and pieces[-1].end == at):
+            found = [Piece(Form.SEARCH_REPLACE, at, at + 1)]
         else:
             at, heading = at + 1, line.strip()[-LONGEST_REMARK:] or heading
             is_option = is_option or bool(OPTION.search(line[:LONGEST_REMARK]))
@@ -71,15 +73,22 @@ def pieces_of(reply: str) -> list[Piece]:
 
 
 def _is(pattern: re.Pattern[str], line: str) -> bool:
-    return len(line) < LONGEST_REMARK and bool(pattern.fullmatch(line.strip(DECORATION)))
+    text = line.strip(DECORATION)
+    return text[:1] in "<>=-+[" and len(text) < LONGEST_REMARK and bool(pattern.fullmatch(text))
 
 
 def _opens_search(line: str) -> bool:
     return _is(SEARCH, line) and not _is(REPLACE, line)
 
 
+def _is_stray_end(line: str) -> bool:
+    """Outside a block, its closing marker shows that the opening one was lost."""
+    return line.lstrip().startswith(">>>>>") and "REPLACE" in line and _is(REPLACE, line)
+
+
 def _fence(line: str) -> re.Match[str] | None:
-    return FENCE.match(line.rstrip()) if len(line) < LONGEST_REMARK else None
+    is_likely = ("```" in line or "~~~" in line) and len(line) < LONGEST_REMARK
+    return FENCE.match(line.rstrip()) if is_likely else None
 
 
 def _names_files(lines: list[str], at: int) -> bool:
@@ -133,13 +142,15 @@ def _fenced(lines: list[str], start: int, opening: re.Match[str]) -> list[Piece]
             break
         in_string ^= line.count('"""') % 2 == 1
         code.lines.append(line)
-    if changes:
+    if changes and not any(map(_is_stray_end, code.lines)):
         changes[-1].end = at
         return changes
     code.end = at
+    if not code.closed and code.lines and not code.lines[-1].strip("` \n"):  # A stop may leave a part of the fence.
+        code.lines.pop()
     if all(line.startswith(indent) or not line.strip() for line in code.lines[:-1]):
         code.lines = [line.removeprefix(indent) for line in code.lines]
-    if any(line.lstrip().startswith(">>>>>") and _is(REPLACE, line) for line in code.lines):
+    if any(map(_is_stray_end, code.lines)):
         code.form, code.closed = Form.SEARCH_REPLACE, False
     elif _is_diff(code):
         code.form = Form.UNIFIED
@@ -162,4 +173,4 @@ def _bare_diff(lines: list[str], start: int) -> Piece:
         if lines[end - 1] == "\n" and re.match(r"- (?:\*\*|[A-Z][a-z]+ [a-z`])", lines[end]):
             break
         end += 1
-    return Piece(Form.UNIFIED, start, end, lines[start:end], closed=True)
+    return Piece(Form.UNIFIED, start, end, lines[start:end], closed=end < len(lines))

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import pairwise
 
 from upslope.envs import blocks
@@ -17,12 +17,13 @@ from upslope.rl.edits.merging import Parent
 from upslope.rl.edits.outlines import canonical, defined, outline, units_of
 from upslope.rl.edits.patching import NotFound, patched
 from upslope.rl.edits.pieces import Form, Piece, pieces_of
-from upslope.rl.edits.reading import parts_of, plain_newlines, without_reasoning
+from upslope.rl.edits.reading import plain_newlines, without_reasoning
 from upslope.rl.edits.units import Kind, names_of, uses_of
 from upslope.rl.types import Edit, NoEdit
 
 # These bound the work on a reply that repeats itself without end.
 MOST_PIECES, MOST_DRAFTS, MOST_STEPS = 500, 20, 20
+TOO_MANY = f"The reply has more than {MOST_PIECES} pieces of code."
 NO_CODE = "The reply has no SEARCH/REPLACE block and no fenced code block."
 MORE_TO_COME = re.compile(r"^(?:However|Wait|But|Actually|Then|Next|Now|Alternatively)\b", re.MULTILINE)
 NAMED_IN_STATEMENT = re.compile(r"`(\w+)|\b(\w+)\(")
@@ -31,11 +32,8 @@ NAMED_IN_STATEMENT = re.compile(r"`(\w+)|\b(\w+)\(")
 def edit_for(task: Task, code: str, instructions: str) -> Edit:
     """An edit of `code` whose replies this module reads."""
     language = task.spec.language
-    return Edit(
-        instructions,
-        lambda reply: apply(code, reply, language, entry_points(task)),
-        is_complete=lambda reply: is_complete(code, reply, language),
-    )
+    read = partial(apply, code, language=language, entry_points=entry_points(task))
+    return Edit(instructions, read, is_complete=partial(is_complete, code, language=language))
 
 
 def entry_points(task: Task) -> frozenset[str]:
@@ -56,16 +54,16 @@ def apply(parent_code: str, reply: str, language: str, entry_points: Collection[
     reply = plain_newlines(reply)
     pieces = pieces_of(reply) or choosing.unfenced(reply, parent_code, parent.language)
     if len(pieces) > MOST_PIECES:
-        raise NoEdit(f"The reply has more than {MOST_PIECES} pieces of code.")
+        raise NoEdit(TOO_MANY)
     changes, code = _sorted(pieces, parent)
+    if len(changes) > MOST_PIECES:
+        raise NoEdit(TOO_MANY)
     if changes:
         child = _with_changes(parent, changes, code, after=_last_diff(pieces))
     elif code:
         child = _with_code(parent, code)
     else:
         raise NoEdit(NO_CODE)
-    if parts_of(child)[::2] != parts_of(parent_code)[::2]:
-        raise NoEdit(OUTSIDE)
     if parent.language != "python" or child == parent_code:
         return child
     written = "".join(line for change in changes for line in change.new) + "".join(piece.text for piece in code)
@@ -175,12 +173,25 @@ def _patched(parent: Parent, changes: list[Change]) -> str:
         child = patched(parent.source, changes, parent.language)
     except NotFound as error:
         child = _step_by_step(parent, changes, error)
+    return child if _keeps_fixed_code(parent.source, child) else _within_blocks(parent, child)
+
+
+def _keeps_fixed_code(parent: str, child: str) -> bool:
+    fixed = _fixed_parts(parent)
+    if len(fixed) == 2 and child.startswith(fixed[0]) and child.endswith(fixed[1]):
+        # The usual case is settled without reading every line, which would double the time of an exact edit.
+        block = child[len(fixed[0]) : len(child) - len(fixed[1])]
+        if block.endswith("\n") and "EVOLVE-BLOCK-" not in block:
+            return True
     try:
-        if blocks.split(child)[::2] == blocks.split(parent.source)[::2]:
-            return child
+        return blocks.split(child)[::2] == fixed
     except ValueError:
-        pass
-    return _within_blocks(parent, child)
+        return False
+
+
+@lru_cache(maxsize=16)
+def _fixed_parts(parent: str) -> list[str]:
+    return blocks.split(parent)[::2]
 
 
 def _step_by_step(parent: Parent, changes: list[Change], error: NotFound) -> str:
@@ -211,7 +222,7 @@ def _within_blocks(parent: Parent, child: str) -> str:
     for line in without_markers("".join(parts[::2])).split("\n"):
         if essence(line) and not IMPORT.match(line) and essence(line) not in remaining:
             raise NoEdit(OUTSIDE)
-    if not any(parts[::2]):
+    if not any(parts[::2]) and _keeps_fixed_code(parent.source, bare):
         return bare
     result = _with_code(parent, [Piece(Form.CODE, 0, lines=blocks.lines_of(bare), closed=True)])
     # Whatever the diff added has to be in the child, or else only a part of it would be scored.
@@ -228,8 +239,12 @@ def _with_code(parent: Parent, code: list[Piece]) -> str:
     choosing.refuse_alternatives(code, language)
     has_functions = any(defined(block, language) for block in parts[1::2])
     if parent.source.strip() and merging.can_merge(parent) and (drafts := _drafts(parent, code, has_functions)):
-        return merging.merged(parent, drafts)
-    return filled(parent, choosing.only_one(code, len(parts) // 2, language))
+        child = merging.merged(parent, drafts)
+    else:
+        child = filled(parent, choosing.only_one(code, len(parts) // 2, language))
+    if not _keeps_fixed_code(parent.source, child):
+        raise NoEdit(OUTSIDE)
+    return child
 
 
 def _parses(code: str, parent: Parent) -> bool:
@@ -247,7 +262,7 @@ def _drafts(parent: Parent, code: list[Piece], has_functions: bool) -> list[merg
             broken = piece.text if choosing.looks_whole(piece.text) else broken
         elif any(unit.kind is Kind.DEFINITION for unit in draft.units):
             drafts, broken = [*drafts, draft], ""
-        elif has_functions and _only_settings(draft, parent):
+        elif _only_settings(draft, parent):
             drafts.append(draft)
     if broken:
         _require_whole_block(broken, parent)

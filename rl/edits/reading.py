@@ -1,6 +1,7 @@
 """What every edit format shares: finding the answer in a reply, and checking the program that comes of it."""
 
 import re
+from itertools import accumulate, pairwise
 from random import Random
 
 from upslope.buffers.records import TRUNCATED
@@ -50,12 +51,15 @@ def plain_newlines(text: str) -> str:
 
 def _without_code(reply: str) -> str:
     """The reply with the tags in its code blanked out, so that every other character keeps its place."""
-    lines, pieces = blocks.lines_of(reply), pieces_of(reply)
+    # The answer may begin on the line where the reasoning ends. This puts it on its own line, and moves nothing.
+    separated = re.sub(r"</think>(?= *(?:```|<<<))", "</think\n", reply)
+    starts, pieces = [0, *accumulate(map(len, blocks.lines_of(separated)))], pieces_of(separated)
+    lines = [reply[start:end] for start, end in pairwise(starts)]
     # Reasoning may leave a fence open. The answer's first fence then seems to close it, and the last stays open.
     all_closed = all(piece.closed for piece in pieces)
     for piece in pieces:
-        for at in range(piece.start + 1, piece.end):
-            if (piece.closed and all_closed) or QUOTED_TAG.search(lines[at]):
+        for at in range(piece.start + 1, piece.end - piece.closed):
+            if all_closed or QUOTED_TAG.search(lines[at]):
                 lines[at] = lines[at].replace("think>", " " * len("think>"))
     return "".join(lines)
 

@@ -81,6 +81,7 @@ SAME_EDIT = {
     "no fence": f"Here is the code:\n\n{NEW_SOLVE}\nIt doubles the value.",
     "no closing fence": f"```python\n{NEW_SOLVE}",
     "a closing fence on the last line": f"```python\n{NEW_SOLVE.rstrip()}```\nDone.",
+    "a part of the closing fence": f"```python\n{NEW_SOLVE}``",
     "prose in the fence": fence(NEW_SOLVE + "\nThis version doubles the value.\n"),
     "the file": fence(CHILD),
     "the file without markers": fence(blocks.without_markers(CHILD)),
@@ -116,6 +117,7 @@ REFUSED = {
     "two dividers": (change(OLD, f"{NEW}=======\n    y = 3\n"), "more than one"),
     "overlapping blocks": (change(OLD, NEW) + change(OLD, "    y = 0\n"), "Blocks 1 and 2"),
     "code that stops half way": ("```python\ndef solve(n):\n    return helper(", "stops"),
+    "a hunk that stops half way": (f"@@ -9,2 +9,2 @@\n def solve(n):\n-{OLD}", "stops"),
     "a second fence that stops": (fence(NEW_SOLVE) + "And:\n```python\n", "stops"),
     "alternatives": (f"Option 1:\n{fence(NEW_SOLVE)}Option 2:\n{fence(SOLVE.replace('(n)', '(m)'))}", "versions"),
     "a placeholder": (fence("def solve(n):\n    n += 1\n    # ... rest unchanged ...\n"), "deleted"),
@@ -261,6 +263,10 @@ def test_a_block_of_methods_keeps_those_that_are_not_mentioned():
     parent = CLASS.replace("    def rank", f"    {START}    def rank") + f"    {END}"
     child = read(fence("def rank(self, x):\n    return math.exp(x)\n"), parent)
     assert child == parent.replace("return x", "import math\n        return math.exp(x)")
+    for code in ("class Cache:\n    def rank(self, x):\n        return 0\n", CLASS.replace("return x", "return 0")):
+        assert read(fence(code), parent).replace("\n\n", "\n") == parent.replace("return x", "return 0").replace(
+            "\n\n", "\n"
+        )
 
 
 INNER = f"def f(x):\n    a = 1\n    {START}    b = x\n    c = b\n    {END}    return a + c\n"
@@ -286,7 +292,11 @@ def test_a_block_within_a_function_gets_what_it_needs_or_is_refused():
     names = {}
     exec(read(fence(code), INNER), names)
     assert names["f"]("2") == 3
-    for code in (INNER.replace("f(x)", "f(x, k)").replace("= b", "= k"), "def f(x):\n    return 5\n"):
+    for code in (
+        INNER.replace("f(x)", "f(x, k)").replace("= b", "= k"),
+        "def f(x):\n    return 5\n",
+        INNER.replace("a + c", "-c"),
+    ):
         with pytest.raises(NoEdit, match="outside"):
             read(fence(code), INNER)
 
@@ -390,3 +400,19 @@ def test_a_reply_that_was_cut_off_counts_only_if_its_edit_is_whole():
     ):
         with pytest.raises(NoEdit, match="cut off"):
             read(reply, truncated=True)
+
+
+def test_a_field_that_a_class_leaves_out_goes_unless_it_is_read():
+    parent = "class P:\n    x: int\n    y: int\n    z: int\n\n\ndef f(p):\n    return p.z\n"
+    assert read(fence("class P:\n    x: float\n"), parent) == parent.replace("int\n    y: int", "float")
+
+
+def test_a_block_of_settings_keeps_those_that_are_still_used():
+    assert block(fence("a = 2\n"), f"{START}a = 1\nb = 1\n{END}print(a, b)\n") == "a = 2\nb = 1\n"
+
+
+def test_a_language_without_a_parser_needs_the_whole_block():
+    parent = "function g(x)\n    1\nend\nfunction f(x)\n    g(x)\nend\n"
+    assert read(fence(parent.replace("1", "2"), "julia"), parent, "julia") == parent.replace("1", "2")
+    with pytest.raises(NoEdit, match="leaves out `g`"):
+        read(fence("function f(x)\n    2 * g(x)\nend\n", "julia"), parent, "julia")

@@ -51,8 +51,9 @@ def test_one_change_gives_one_child_in_every_format(seed):
 SCRAPS = """\
 ```|```python|```cpp|```diff|<<<<<<< SEARCH|=======|>>>>>>> REPLACE|@@ -1 +1 @@|@@|--- a|+++ b|+x = 1|-import os|+||
 # EVOLVE-BLOCK-START|# EVOLVE-BLOCK-END|</think>|<think>|...|    ...|# ... rest unchanged|class A:|class A {|}|};|{|
-    def f(self):|        return math.pi|def f0(x): return 1|int f(int x) {|    return 1;|impl A {|#define N|x = 1; y = 2|
-print(f0(1))|@cache|\x00|\ud800|\x0c|'''|/*|\\|Use this instead:|Or:|from a import *|operator|(|)|fn f(&self) {}"""
+    def f(self):|        return math.pi|def f0(x): return 1|int f(int x) {|    return 1;|impl A {|#define N|
+x = 1; y = 2|print(f0(1))|@cache|\x00|\ud800|\x0c|'''|/*|\\|Use this instead:|Or:|
+from a import *|operator|(|)|fn f(&self) {}"""
 PARENTS = [
     "",
     "x = 1",
@@ -87,9 +88,12 @@ def test_any_text_gives_a_reason_or_a_child_with_the_same_fixed_code(language):
             assert blocks.split(reader.apply(parent, reply, language))[::2] == blocks.split(parent)[::2]
 
 
+SIZE = 30_000  # Work that is quadratic in the number of lines takes minutes at this size already.
+
+
 def repeated(template):
-    text = "".join(template.replace("N", str(n)).replace("M", str(n + 1)) for n in range(200_000 // len(template)))
-    return text[: text.rfind("\n", 0, 200_000) + 1] or text
+    text = "".join(template.replace("N", str(n)).replace("M", str(n + 1)) for n in range(SIZE // len(template)))
+    return text[: text.rfind("\n", 0, SIZE) + 1] or text
 
 
 HOSTILE = [
@@ -128,7 +132,7 @@ def test_time_stays_nearly_linear(template):
         began = time.process_time()
         with suppress(NoEdit):
             reader.apply(parent, without_reasoning(reply), language)
-        assert time.process_time() - began < 5
+        assert time.process_time() - began < 4
 
 
 def test_the_replies_of_a_real_model():
