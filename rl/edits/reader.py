@@ -36,8 +36,10 @@ def edit_for(task: Task, code: str, instructions: str) -> Edit:
     return Edit(instructions, read, is_complete=partial(is_complete, code, language=language))
 
 
-def entry_points(task: Task) -> frozenset[str]:
+def entry_points(task: Task) -> frozenset[str] | None:
     """The names that a task's verifier may use: those that its statement names, or that its seed never uses."""
+    if not task.seed:  # Nothing shows which they are.
+        return None
     return _entry_points(task.seed, task.statement, canonical(task.spec.language))
 
 
@@ -50,7 +52,7 @@ def _entry_points(seed: str, statement: str, language: str) -> frozenset[str]:
 
 def apply(parent_code: str, reply: str, language: str, entry_points: Collection[str] | None = None) -> str:
     """The child's code. Without `entry_points`, a function that the parent never uses is kept for the verifier."""
-    parent = Parent(parent_code, canonical(language), entry_points if parent_code and entry_points else None)
+    parent = Parent(parent_code, canonical(language), entry_points)
     reply = plain_newlines(reply)
     pieces = pieces_of(reply) or choosing.unfenced(reply, parent_code, parent.language)
     if len(pieces) > MOST_PIECES:

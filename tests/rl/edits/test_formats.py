@@ -94,3 +94,9 @@ def test_no_reply_changes_a_fixed_part(edit, lines):
     except NoEdit:
         return
     assert blocks.split(result)[::2] == blocks.split(PARENT)[::2]
+
+
+def test_a_rewrite_drops_dead_code_and_keeps_what_the_task_calls():
+    parent = "def pack(n):\n    return 1\ndef dead():\n    pass\ndef other():\n    pass\n"
+    assert child("rewrite", "```\ndef pack(n):\n    return 2\n```", parent) == "def pack(n):\n    return 2\n"
+    assert "def pack" in child("rewrite", "```\n# EVOLVE-BLOCK-START\ndef other():\n    return 2\n```", parent)
