@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from upslope.buffers.records import Attempt, Key, Prompt, Rollout, random_for
 from upslope.envs.errors import UserError
 from upslope.envs.outcome import Status
-from upslope.rl.edits.reading import without_reasoning
+from upslope.rl.edits.reader.reasoning import without_reasoning
 from upslope.rl.types import Answer, Child, Generator, NoEdit, Question, Reply, Request
 
 FORCED_SHARE = 0.4  # The share of replies that are given a forced prefix, where the edit has some.

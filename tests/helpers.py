@@ -24,7 +24,7 @@ from upslope.envs.program import Program
 from upslope.envs.verify.pool import VerifierPool
 from upslope.rl import options, registry
 from upslope.rl.config import Config
-from upslope.rl.edits.reading import child_source
+from upslope.rl.edits.applying import child_source
 from upslope.rl.prompts.prompter import QuestionWriter
 from upslope.rl.runs.run import Run
 from upslope.rl.types import Reply

@@ -5,7 +5,7 @@ from random import Random
 from upslope.buffers.records import Attempt
 from upslope.envs.task import Task
 from upslope.rl.edits import reader
-from upslope.rl.edits.reading import fixed_parts, scope
+from upslope.rl.edits.applying import fixed_parts, scope
 from upslope.rl.types import Edit
 
 

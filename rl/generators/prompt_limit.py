@@ -9,6 +9,7 @@ from upslope.envs.errors import UserError
 from upslope.rl.generators import size_in_bytes
 
 BYTES_PER_TOKEN = 3.0  # This is assumed until the server has counted a prompt for us.
+PLACEHOLDER_TOKENS = 16  # No context is this short. Such a count is a placeholder, or leaves out a cached prefix.
 MARGIN = 0.9
 WORD = re.compile(r"[^\W_]+")
 
@@ -35,7 +36,7 @@ class PromptLimit:
     def accepted(self, prompt: Prompt, tokens: int) -> None:
         """Note that the server answered this prompt, of which it says that it read `tokens`, or 0 if it did not say."""
         size = size_in_bytes(prompt)
-        if tokens and self._was_cut(prompt, size, tokens):
+        if tokens > PLACEHOLDER_TOKENS and self._was_cut(prompt, size, tokens):
             raise UserError(
                 f"The server read only {tokens:,} tokens of a prompt of {size:,} bytes, so it cuts prompts without "
                 "saying so. Raise its context length (for Ollama, set OLLAMA_CONTEXT_LENGTH), or set --context to it."

@@ -10,7 +10,8 @@ from upslope.envs import blocks
 from upslope.envs.program import Program
 from upslope.envs.task import Task
 from upslope.rl.edits import rewrite
-from upslope.rl.edits.reading import child_source, without_reasoning
+from upslope.rl.edits.applying import child_source
+from upslope.rl.edits.reader.reasoning import without_reasoning
 from upslope.rl.types import Edit, NoEdit, Question, Reply
 
 CODE_TEMPERATURE = 0.5

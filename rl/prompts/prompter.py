@@ -14,7 +14,7 @@ from upslope.envs.errors import UserError
 from upslope.envs.program import Program, literal
 from upslope.envs.task import Task
 from upslope.rl.edits import rewrite
-from upslope.rl.edits.reading import child_source
+from upslope.rl.edits.applying import child_source
 from upslope.rl.prompts.repair import Repairs, failure_note
 from upslope.rl.registry import Bound
 from upslope.rl.types import Edit, NoEdit, Question

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from upslope.buffers.database import Database
 from upslope.buffers.records import Attempt, Key, random_for
 from upslope.envs.outcome import Status
-from upslope.rl.edits.reading import without_reasoning
+from upslope.rl.edits.reader.reasoning import without_reasoning
 
 SHARE = 0.25  # Of a step's groups. They are its first ones.
 REPAIRABLE = (Status.ERROR, Status.INVALID, Status.TIMEOUT, Status.MEMORY)

@@ -7,7 +7,7 @@ from helpers import child_of
 
 from upslope.envs import blocks
 from upslope.rl.edits import reader
-from upslope.rl.edits.reading import without_reasoning
+from upslope.rl.edits.reader.reasoning import without_reasoning
 from upslope.rl.types import Edit, NoEdit
 
 START, END = "# EVOLVE-BLOCK-START\n", "# EVOLVE-BLOCK-END\n"

@@ -11,7 +11,7 @@ from helpers import reference
 
 from upslope.envs import blocks
 from upslope.rl.edits import reader
-from upslope.rl.edits.reading import without_reasoning
+from upslope.rl.edits.reader.reasoning import without_reasoning
 from upslope.rl.types import NoEdit
 
 

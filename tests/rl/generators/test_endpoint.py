@@ -398,7 +398,7 @@ def test_a_prompt_that_was_cut_in_silence_stops_the_run():
     with pytest.raises(UserError, match=r"read only 1,024 tokens.*OLLAMA_CONTEXT_LENGTH"):
         reply_to(completion("Fine.", usage={"prompt_tokens": 1024}), prompt=code)
     cached = {"prompt_tokens": 5, "prompt_tokens_details": {"cached_tokens": 4400}}
-    for usage in ({"prompt_tokens": 2400}, {"prompt_tokens": 0}, cached):
+    for usage in ({"prompt_tokens": 2400}, {"prompt_tokens": 0}, {"prompt_tokens": 1}, cached):
         assert reply_to(completion("Fine.", usage=usage), prompt=code).text == "Fine."
     assert reply_to(completion("Fine.", usage={"prompt_tokens": 400}), prompt=("x" + " " * 80) * 200).text == "Fine."
     with scripted(lambda body: completion("Fine.", usage={"prompt_tokens": 4096})) as server:

@@ -10,7 +10,7 @@ from upslope.buffers.records import Prompt, Rollout
 from upslope.envs.errors import UserError
 from upslope.envs.loading import load_tasks
 from upslope.rl.config import Config
-from upslope.rl.edits.reading import without_reasoning
+from upslope.rl.edits.reader.reasoning import without_reasoning
 from upslope.rl.generators.policy import END_OF_THOUGHT
 from upslope.rl.training.model import Model, chat_for
 from upslope.rl.training.trainer import Trainer

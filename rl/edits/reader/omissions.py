@@ -1,8 +1,8 @@
 """Handles the placeholders that do no harm: those that stand for whole functions, which are simply kept."""
 
 from upslope.envs import blocks
-from upslope.rl.edits.lines import essence, indent_of, margin, placeholders
-from upslope.rl.edits.units import Unit
+from upslope.rl.edits.reader.lines import essence, indent_of, margin, placeholders
+from upslope.rl.edits.reader.units import Unit
 
 
 def without_omissions(code: str, parent: str, language: str) -> tuple[str, bool]:

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from upslope.rl.edits.lines import indent_of, shifted
-from upslope.rl.edits.pieces import HUNK, Form, Piece, is_divider
+from upslope.rl.edits.reader.lines import indent_of, shifted
+from upslope.rl.edits.reader.pieces import HUNK, Form, Piece, is_divider
 from upslope.rl.types import NoEdit
 
 LINE_NUMBER = re.compile(r"@@ -(\d{1,9})\b")

@@ -1,7 +1,5 @@
 """What every edit format shares: finding the answer in a reply, and checking the program that comes of it."""
 
-import re
-from itertools import accumulate, pairwise
 from random import Random
 
 from upslope.buffers.records import TRUNCATED
@@ -9,11 +7,9 @@ from upslope.envs import blocks
 from upslope.envs.errors import UserError
 from upslope.envs.program import Program
 from upslope.envs.task import MAX_PROGRAM_CHARS
-from upslope.rl.edits.fixed import OUTSIDE
-from upslope.rl.edits.pieces import pieces_of
+from upslope.rl.edits.reader.fixed import OUTSIDE
+from upslope.rl.edits.reader.reasoning import plain_newlines, without_reasoning
 from upslope.rl.types import Edit, NoEdit, Reply
-
-QUOTED_TAG = re.compile(r"""["']</?think>|</?think>["']""")
 
 
 def child_source(edit: Edit, base: Program, reply: Reply, random: Random) -> str:
@@ -32,36 +28,6 @@ def child_source(edit: Edit, base: Program, reply: Reply, random: Random) -> str
     if fixed_parts(code) != fixed_parts(base.code):
         raise NoEdit(OUTSIDE)
     return Program(edit.randomize(code, random) if edit.randomize else code, base.start).source
-
-
-def without_reasoning(reply: str) -> str:
-    """The answer alone. Some chat templates open the reasoning themselves, so only its end may be in the reply."""
-    reply = plain_newlines(reply)
-    if "think>" not in reply:
-        return reply
-    visible = _without_code(reply)
-    start = visible.rfind("</think>") + len("</think>") if "</think>" in visible else 0
-    end = visible.find("<think>", start)
-    return reply[start : end if end >= 0 else None]
-
-
-def plain_newlines(text: str) -> str:
-    return text.replace("\r\n", "\n").replace("\r", "\n")
-
-
-def _without_code(reply: str) -> str:
-    """The reply with the tags in its code blanked out, so that every other character keeps its place."""
-    # The answer may begin on the line where the reasoning ends. This puts it on its own line, and moves nothing.
-    separated = re.sub(r"</think>(?= *(?:```|<<<))", "</think\n", reply)
-    starts, pieces = [0, *accumulate(map(len, blocks.lines_of(separated)))], pieces_of(separated)
-    lines = [reply[start:end] for start, end in pairwise(starts)]
-    # Reasoning may leave a fence open. The answer's first fence then seems to close it, and the last stays open.
-    all_closed = all(piece.closed for piece in pieces)
-    for piece in pieces:
-        for at in range(piece.start + 1, piece.end - piece.closed):
-            if all_closed or QUOTED_TAG.search(lines[at]):
-                lines[at] = lines[at].replace("think>", " " * len("think>"))
-    return "".join(lines)
 
 
 def fixed_parts(source: str) -> list[str]:

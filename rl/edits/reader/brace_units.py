@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from upslope.envs import blocks
-from upslope.rl.edits.lines import WORD
-from upslope.rl.edits.units import TYPE_WORDS, Class, Kind, Outline, Unit
+from upslope.rl.edits.reader.lines import WORD
+from upslope.rl.edits.reader.units import TYPE_WORDS, Class, Kind, Outline, Unit
 
 # Each string or comment may end at the end of its line or of the text, so no failed match is ever tried again.
 _TOKEN = r"""//.*|/\*(?s:.*?)(?:\*/|\Z)|"(?:\\(?s:.)|[^"\\\n])*+"?|{quoted}|\w+|::|=>|\S|\n"""

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from upslope.envs import blocks
-from upslope.rl.edits.lines import margin
-from upslope.rl.edits.units import Class, Kind, Outline, Unit
+from upslope.rl.edits.reader.lines import margin
+from upslope.rl.edits.reader.units import Class, Kind, Outline, Unit
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 DEFINITIONS = (*FUNCTIONS, ast.ClassDef)

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
-from upslope.rl.edits.outlines import outline, units_of
-from upslope.rl.edits.units import Kind, Unit, keys_of
+from upslope.rl.edits.reader.outlines import outline, units_of
+from upslope.rl.edits.reader.units import Kind, Unit, keys_of
 
 
 def counterparts(old: Sequence[Unit], new: Sequence[Unit]) -> list[list[int]]:

@@ -4,12 +4,12 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from upslope.envs import blocks
-from upslope.rl.edits import examples, fixed, members
-from upslope.rl.edits.lines import margin, marker, placeholders, refuse_placeholders, without_markers
-from upslope.rl.edits.omissions import is_stub, without_omissions
-from upslope.rl.edits.outlines import outline, units_of
-from upslope.rl.edits.units import Kind, Unit, keys_of, names_of, reached, uses_of
-from upslope.rl.edits.weaving import replaced, woven
+from upslope.rl.edits.reader import examples, fixed, members
+from upslope.rl.edits.reader.lines import margin, marker, placeholders, refuse_placeholders, without_markers
+from upslope.rl.edits.reader.omissions import is_stub, without_omissions
+from upslope.rl.edits.reader.outlines import outline, units_of
+from upslope.rl.edits.reader.units import Kind, Unit, keys_of, names_of, reached, uses_of
+from upslope.rl.edits.reader.weaving import replaced, woven
 from upslope.rl.types import NoEdit
 
 ALWAYS_USED = {"main", "exports", "operator", "__all__"}

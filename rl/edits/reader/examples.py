@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from upslope.rl.edits.units import Kind, Unit, names_of, reached, uses_of
+from upslope.rl.edits.reader.units import Kind, Unit, names_of, reached, uses_of
 
 SHOWING = {"print", "pprint", "console", "__name__", "plt", "input"}
 

@@ -7,8 +7,8 @@ from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from upslope.envs import blocks
-from upslope.rl.edits.changes import Change
-from upslope.rl.edits.lines import essence, indent_of, margin, marker, refuse_placeholders, shifted
+from upslope.rl.edits.reader.changes import Change
+from upslope.rl.edits.reader.lines import essence, indent_of, margin, marker, refuse_placeholders, shifted
 from upslope.rl.types import NoEdit
 
 MOST_PLACES = 50  # The search for a text ends once it is plainly ambiguous.

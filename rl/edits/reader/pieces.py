@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from upslope.envs import blocks
-from upslope.rl.edits.lines import LONGEST_REMARK, indent_of
+from upslope.rl.edits.reader.lines import LONGEST_REMARK, indent_of
 
 FENCE = re.compile(r"\s*(`{3,}|~{3,})\s*([^`]*)$")
 FENCE_AFTER_PROSE = re.compile(r"[^`]*[:.] ?(```)([\w+]+)\s*$")

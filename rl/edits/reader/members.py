@@ -6,11 +6,11 @@ from collections.abc import Collection, Sequence
 from functools import cached_property
 
 from upslope.envs import blocks
-from upslope.rl.edits.lines import WORD, indented, margin, words
-from upslope.rl.edits.omissions import is_stub, without_omissions
-from upslope.rl.edits.outlines import as_class, outline, units_of
-from upslope.rl.edits.units import Kind, Unit, keys_of, names_of, reached
-from upslope.rl.edits.weaving import replaced, woven
+from upslope.rl.edits.reader.lines import WORD, indented, margin, words
+from upslope.rl.edits.reader.omissions import is_stub, without_omissions
+from upslope.rl.edits.reader.outlines import as_class, outline, units_of
+from upslope.rl.edits.reader.units import Kind, Unit, keys_of, names_of, reached
+from upslope.rl.edits.reader.weaving import replaced, woven
 from upslope.rl.types import NoEdit
 
 TAKES_SELF = re.compile(r"\(\s*(?:&\s*)?(?:mut )?(?:self|cls)\b")

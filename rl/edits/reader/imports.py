@@ -4,10 +4,10 @@ import ast
 from collections.abc import Iterable, Iterator, Mapping
 
 from upslope.envs import blocks
-from upslope.rl.edits import python_units
-from upslope.rl.edits.lines import indent_of, margin, words
-from upslope.rl.edits.outlines import outline, units_of
-from upslope.rl.edits.units import Kind
+from upslope.rl.edits.reader import python_units
+from upslope.rl.edits.reader.lines import indent_of, margin, words
+from upslope.rl.edits.reader.outlines import outline, units_of
+from upslope.rl.edits.reader.units import Kind
 
 MODULES = (
     "bisect cmath collections copy functools heapq itertools math numpy operator random re scipy statistics sys time"

@@ -4,10 +4,10 @@ import re
 from collections.abc import Sequence
 
 from upslope.envs import blocks
-from upslope.rl.edits import python_units
-from upslope.rl.edits.lines import LONGEST_REMARK, essence, indent_of, indented, is_prose, margin, marker, words
-from upslope.rl.edits.outlines import WITH_BRACES, canonical, defined, outline
-from upslope.rl.edits.pieces import Form, Piece
+from upslope.rl.edits.reader import python_units
+from upslope.rl.edits.reader.lines import LONGEST_REMARK, essence, indent_of, indented, is_prose, margin, marker, words
+from upslope.rl.edits.reader.outlines import WITH_BRACES, canonical, defined, outline
+from upslope.rl.edits.reader.pieces import Form, Piece
 from upslope.rl.types import NoEdit
 
 NOT_CODE = {"text", "output", "console", "sh", "json", "markdown", "log", "math", "latex", "pycon", "yaml", "toml"}

@@ -8,17 +8,17 @@ from itertools import pairwise
 
 from upslope.envs import blocks
 from upslope.envs.task import Task
-from upslope.rl.edits import choosing, imports, merging
-from upslope.rl.edits.changes import Change, changes_of
-from upslope.rl.edits.filling import filled
-from upslope.rl.edits.fixed import OUTSIDE
-from upslope.rl.edits.lines import IMPORT, essence, indented, without_markers, words
-from upslope.rl.edits.merging import Parent
-from upslope.rl.edits.outlines import canonical, defined, outline, units_of
-from upslope.rl.edits.patching import NotFound, patched
-from upslope.rl.edits.pieces import Form, Piece, pieces_of
-from upslope.rl.edits.reading import plain_newlines, without_reasoning
-from upslope.rl.edits.units import Kind, names_of, uses_of
+from upslope.rl.edits.reader import choosing, imports, merging
+from upslope.rl.edits.reader.changes import Change, changes_of
+from upslope.rl.edits.reader.filling import filled
+from upslope.rl.edits.reader.fixed import OUTSIDE
+from upslope.rl.edits.reader.lines import IMPORT, essence, indented, without_markers, words
+from upslope.rl.edits.reader.merging import Parent
+from upslope.rl.edits.reader.outlines import canonical, defined, outline, units_of
+from upslope.rl.edits.reader.patching import NotFound, patched
+from upslope.rl.edits.reader.pieces import Form, Piece, pieces_of
+from upslope.rl.edits.reader.reasoning import plain_newlines, without_reasoning
+from upslope.rl.edits.reader.units import Kind, names_of, uses_of
 from upslope.rl.types import Edit, NoEdit
 
 # These bound the work on a reply that repeats itself without end.

@@ -2,8 +2,8 @@
 
 from functools import lru_cache
 
-from upslope.rl.edits import brace_units, python_units
-from upslope.rl.edits.units import Class, Kind, Outline, Unit
+from upslope.rl.edits.reader import brace_units, python_units
+from upslope.rl.edits.reader.units import Class, Kind, Outline, Unit
 
 SHORT = 10_000
 ALIASES = {"py": "python", "python3": "python", "c++": "cpp", "cc": "cpp", "cxx": "cpp", "rs": "rust"}

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from itertools import count
 
-from upslope.rl.edits.lines import words
-from upslope.rl.edits.units import Kind, Unit, names_of, reached, uses_of
+from upslope.rl.edits.reader.lines import words
+from upslope.rl.edits.reader.units import Kind, Unit, names_of, reached, uses_of
 from upslope.rl.types import NoEdit
 
 MOST_COPIES = 20

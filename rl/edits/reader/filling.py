@@ -4,10 +4,10 @@ import re
 from collections.abc import Sequence
 
 from upslope.envs import blocks
-from upslope.rl.edits import examples, members
-from upslope.rl.edits.choosing import PARSED, digest
-from upslope.rl.edits.fixed import OUTSIDE
-from upslope.rl.edits.lines import (
+from upslope.rl.edits.reader import examples, members
+from upslope.rl.edits.reader.choosing import PARSED, digest
+from upslope.rl.edits.reader.fixed import OUTSIDE
+from upslope.rl.edits.reader.lines import (
     IMPORT,
     essence,
     indent_of,
@@ -18,9 +18,9 @@ from upslope.rl.edits.lines import (
     without_markers,
     words,
 )
-from upslope.rl.edits.merging import Parent
-from upslope.rl.edits.outlines import WITH_BRACES, as_class, defined, outline, units_of
-from upslope.rl.edits.units import Kind, Unit, names_of
+from upslope.rl.edits.reader.merging import Parent
+from upslope.rl.edits.reader.outlines import WITH_BRACES, as_class, defined, outline, units_of
+from upslope.rl.edits.reader.units import Kind, Unit, names_of
 from upslope.rl.types import NoEdit
 
 PROSE_LANGUAGES = {"text", "markdown"}
