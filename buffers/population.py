@@ -13,6 +13,7 @@ from upslope.buffers import state, stats
 from upslope.buffers.database import Database
 from upslope.buffers.records import Attempt, Key, random_for
 from upslope.buffers.samplers import Entry, Sampler
+from upslope.envs.errors import UserError
 
 PROGRESS = 0.01  # The least gain that ends a stall, as a share of the gain over the seed.
 
@@ -72,7 +73,13 @@ class Population:
 
     def draw(self, task: str, random: Random, turn: int = 0) -> Attempt:
         """`turn` counts the task's groups within the step."""
-        return self.get(self.samplers[task].draw(random, turn))
+        id = self.samplers[task].draw(random, turn)
+        found = list(self.db.select("id = ? AND +task = ?", id, task)) if isinstance(id, int) else []
+        if not found:
+            raise UserError(
+                f"A sampler's `draw` must return the id of a program that was added, but it returned {id!r:.80}."
+            )
+        return found[0]
 
     def top(self, task: str, count: int, before: Key | None = None) -> list[Attempt]:
         """The best programs, the best first: those of the closed steps, or all those before a key."""

@@ -18,6 +18,14 @@ def children(
     generator: Generator, questions: Mapping[Key, Question], samples: int, seed: int, done: Collection[int]
 ) -> Iterator[tuple[list[Child], dict[int, Rollout]]]:
     """Ask each question `samples` times, apart from the ids that are `done`. Yields children and their rollouts."""
+    is_valid = isinstance(questions, Mapping) and all(
+        isinstance(key, Key) and isinstance(question, Question) for key, question in questions.items()
+    )
+    if not is_valid or not (questions or done):
+        raise UserError(
+            "A prompt's `questions` must return a dict from its parents' keys to `Question`, "
+            f"but it returned {questions!r:.200}."
+        )
     asked = {key.id + n: question for key, question in questions.items() for n in range(samples)}
     for batch in answers(generator, {id: asked[id] for id in asked if id not in done}, seed):
         rollouts = {id: answer.reply.rollout for id, answer in batch.items() if answer.reply.rollout}

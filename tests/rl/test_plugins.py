@@ -329,3 +329,54 @@ def test_a_system_message_begins_every_prompt(guess, server):
     assert {tuple(message["role"] for message in each["messages"]) for each in server.requests} == {("system", "user")}
     texts = {each["messages"][0]["content"] for each in server.requests}
     assert texts == {"Be brief.", "Be brief.\n\nYou improve programs by small, careful changes."}
+
+
+FULL_FORMS = """
+from upslope import api
+
+class Newest:
+    def __init__(self): self.ids = []
+    def add(self, entry): self.ids.append(entry.id)
+    def remove(self, id): self.ids = [each for each in self.ids if each != id]
+    def draw(self, random, turn): return self.ids[-1]
+
+class Batched:
+    def size(self, prompt): return 1
+    def generate(self, requests): yield {id: api.Reply(f"0.{each.seed}", 2) for id, each in requests.items()}
+
+class Lost(Newest):
+    def draw(self, random, turn): return 12345
+
+class Short(Batched):
+    def generate(self, requests): yield {min(requests): api.Reply("0.5", 2)}
+
+class Texts(Batched):
+    def generate(self, requests): yield dict.fromkeys(requests, "0.5")
+
+class Silent:
+    def questions(self, parents): return {}
+"""
+
+
+def test_a_sampler_and_a_generator_in_their_full_forms_continue_exactly(guess):
+    Path("full.py").write_text(FULL_FORMS)
+    settings = NO_MODEL | {"sampler": "full.py:Newest", "generator": "full.py:Batched"}
+    assert api.search(guess, out="whole", steps=2, **settings)["tokens"] == 128
+    for steps in (1, 2):
+        api.search(guess, out="run", steps=steps, **settings)
+    assert history(Path("run")) == history(Path("whole")) and records()[-1].parent == records()[32].id
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "message"),
+    [
+        ("sampler", "Lost", "must return the id of a program"),
+        ("generator", "Short", "without a reply to 31 of its 32 requests"),
+        ("generator", "Texts", "must yield dicts"),
+        ("prompt", "Silent", "must return a dict"),
+    ],
+)
+def test_a_full_forms_wrong_result_gets_one_message_too(guess, kind, name, message):
+    Path("full.py").write_text(FULL_FORMS)
+    with pytest.raises(api.UserError, match=message):
+        api.search(guess, steps=1, **NO_MODEL | {kind: f"full.py:{name}"})
