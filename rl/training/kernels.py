@@ -6,27 +6,34 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
-import psutil
 import torch
 from torch import Tensor
 from torch.nn.functional import linear
 
 PACKED_ROWS = 32  # The batch size that weights are laid out for. Others work too.
-WIDENED_WEIGHTS = 1 << 20
+TWO_COPIES_BYTES = 2 << 30  # A smaller model also keeps its weights as they were, which makes an update quicker.
+WIDENED_WEIGHTS = 1 << 20  # For each thread.
+BFLOAT16_INSTRUCTIONS = ("avx512_bf16", "amx_bf16", "avx_ne_convert")
 Product = Callable[..., Tensor]  # Like `linear`.
 
 
-def speed_up(network: Any) -> None:
+def speed_up(network: Any, calls_its_layers: bool = False) -> None:
+    """`calls_its_layers` says that the architecture never reads a linear layer's weights except by calling it."""
     linears = [
         layer for layer in network.modules() if type(layer) is torch.nn.Linear and not layer.weight.requires_grad
     ]
     frozen: list[Any] = [layer for layer in linears if _product_for(layer.weight) is not linear]
-    # Sampling multiplies a few rows at a time, where laying the weights out anew for each product is most of the cost.
-    has_room = 4 * sum(layer.weight.nbytes for layer in frozen) < psutil.virtual_memory().total
+    is_large = sum(layer.weight.nbytes for layer in frozen) > TWO_COPIES_BYTES
+    can_let_go = calls_its_layers and all(
+        _is_plain_lora(each) for each in network.modules() if hasattr(each, "base_layer")
+    )
     for layer in frozen:
         product, weight = _product_for(layer.weight), layer.weight
-        if has_room and product is _onednn_product:
+        # Sampling multiplies a few rows at a time, where laying the weights out anew each time is most of the cost.
+        if product is _onednn_product and (can_let_go or not is_large):
             weight = torch.ops.mkldnn._reorder_linear_weight(weight, PACKED_ROWS)
+            if is_large and layer is not network.get_output_embeddings():  # The head is often the embedding too.
+                layer.weight.data = layer.weight.new_empty(0)
         layer.forward = partial(_frozen_forward, layer, product, weight)
     for module in network.modules():
         if _is_plain_lora(module):
@@ -71,15 +78,22 @@ def is_emulated(tensor: Tensor) -> bool:
 
 @cache
 def _cpu_has_bfloat16() -> bool:
-    return bool(torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported())
+    """oneDNN also accepts bfloat16 on an older processor with AVX-512, but it emulates it there, and slowly."""
+    if not (torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()):
+        return False
+    return not _has_onednn() or any(torch.cpu.get_capabilities().get(name) for name in BFLOAT16_INSTRUCTIONS)
+
+
+@cache
+def _has_onednn() -> bool:
+    return platform.machine() == "x86_64" and torch.backends.mkldnn.is_available()
 
 
 def _product_for(weight: Tensor) -> Product:
     """PyTorch's default is MKL, which leaves half of an AMD processor's width unused. oneDNN does not."""
     if is_emulated(weight):
         return _widened_product
-    is_x86 = weight.is_cpu and platform.machine() == "x86_64"
-    return _onednn_product if is_x86 and torch.backends.mkldnn.is_available() else linear
+    return _onednn_product if weight.is_cpu and _has_onednn() else linear
 
 
 def _onednn_product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -88,20 +102,27 @@ def _onednn_product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Te
 
 def _widened_product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """Multiply in float32, widening only as many weights at a time as stay in the processor's cache."""
-    x, rows = x.float(), max(WIDENED_WEIGHTS // weight.shape[1], 64)
-    y = torch.cat([linear(x, part.float()) for part in weight.split(rows)], -1)
-    return (y if bias is None else y + bias).to(weight.dtype)
+    rows = x.float().flatten(0, -2)
+    parts = weight.split(max(WIDENED_WEIGHTS * torch.get_num_threads() // weight.shape[1], 64))
+    if _has_onednn():  # With the two sides swapped, it is the few rows that oneDNN lays out, and only once.
+        packed = torch.ops.mkldnn._reorder_linear_weight(rows, len(parts[0]))
+        y = torch.cat([_onednn_product(part, packed) for part in parts]).T
+    else:
+        y = torch.cat([linear(rows, part.float()) for part in parts], 1)
+    y = y if bias is None else y + bias
+    return y.to(weight.dtype, memory_format=torch.contiguous_format).unflatten(0, x.shape[:-1])
 
 
 class _Frozen(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, x: Tensor, layer: Any, product: Product, weight: Tensor) -> Tensor:
-        context.weight, context.product = layer.weight, product
+        context.weight, context.product = layer.weight if layer.weight.numel() else weight, product
         return product(x, weight, layer.bias)
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
-        return context.product(gradient, context.weight.T), None, None, None
+        weight = context.weight.to_dense() if context.weight.is_mkldnn else context.weight
+        return context.product(gradient, weight.T), None, None, None
 
 
 def _frozen_forward(layer: Any, product: Product, weight: Tensor, x: Tensor) -> Tensor:

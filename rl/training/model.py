@@ -105,7 +105,7 @@ class Model:
             raise UserError(
                 f"The adapter {adapter} changes the model's head, so it can be used but not trained further."
             )
-        kernels.speed_up(self.network.eval())
+        kernels.speed_up(self.network.eval(), calls_its_layers=self.shares)
         kernels.keep_freed_memory()
 
     def _with_adapter(self, settings: ModelSettings, adapter: Path | None, trainable: bool) -> Any:

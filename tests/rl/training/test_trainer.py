@@ -2,6 +2,7 @@
 
 import copy
 import os
+import platform
 import random
 import shutil
 import subprocess
@@ -50,7 +51,7 @@ def ours_and_stock(config):
             torch.nn.init.normal_(weight, std=0.02)
     base = transformers.AutoModelForCausalLM.from_pretrained(config.model, dtype=config.dtype)
     stock = peft.get_peft_model(base, copy.deepcopy(model.network.peft_config["default"]))
-    stock.load_state_dict(model.network.state_dict())
+    stock.load_state_dict({name: w for name, w in model.network.state_dict().items() if "lora" in name}, strict=False)
     return model, stock.eval()
 
 
@@ -119,6 +120,12 @@ class TestAgainstStock:
         monkeypatch.setattr("upslope.rl.training.trainer.KEPT_ACTIVATION_BYTES", 0)
         model = compare_with_stock(Config(model=random_model(tiny, kind), context=1024), equal_prompts=True)
         assert model.network.is_activation_checkpointing
+
+    @pytest.mark.skipif(platform.machine() != "x86_64", reason="Weights are laid out for oneDNN")
+    def test_a_large_model_keeps_one_copy_of_its_weights(self, tiny, monkeypatch):
+        monkeypatch.setattr("upslope.rl.training.kernels.TWO_COPIES_BYTES", 0)
+        model = compare_with_stock(Config(model=random_model(tiny, "qwen2"), context=1024, kl=0.1))
+        assert {w.numel() for name, w in model.network.named_parameters() if "base_layer.weight" in name} == {0}
 
     @pytest.mark.parametrize("kind", sorted(prefix_attention.PLAIN_DECODERS))
     def test_every_architecture_that_shares(self, tiny, kind):
