@@ -56,7 +56,7 @@ class Problem(NamedTuple):
 class Request(NamedTuple):
     prompt: Prompt
     seed: int
-    stop: str = ""  # Characters that end the reply.
+    stop: Sequence[str] = ()  # Texts that end the reply. Each character of a plain string is one.
     temperature: float | None = None  # Set only where it differs from the run's.
 
     @property
@@ -105,7 +105,7 @@ class Edit:
     instructions: str  # They end the prompt.
     apply: Callable[[str], str]  # From the reply to the child's code. It raises NoEdit if it cannot.
     prefill: str = ""  # Code that the model is made to continue, if it is not to answer freely.
-    stop: str = ""  # Characters that end the reply.
+    stop: Sequence[str] = ()  # Texts that end the reply. Each character of a plain string is one.
     is_complete: Callable[[str], bool] | None = None  # Whether a reply that was cut off holds the whole edit anyway.
     forced_prefixes: tuple[str, ...] = ()  # Beginnings that the model would seldom try. Some replies are given one.
     base: Program | None = None  # What `apply` starts from, if that is not the parent's own program.
@@ -136,7 +136,7 @@ class Question:
     parent: Attempt
     prompt: Prompt
     read: Callable[[Reply, Random], str]  # It raises NoEdit if the reply cannot be used.
-    stop: str = ""
+    stop: Sequence[str] = ()
     forced_prefixes: tuple[str, ...] = ()
     temperature: float | None = None
     what: str = "reply"  # What is asked for.

@@ -17,7 +17,7 @@ def child_source(edit: Edit, base: Program, reply: Reply, random: Random) -> str
     if reply.truncated and not (edit.is_complete and edit.is_complete(reply.text)):
         raise NoEdit(TRUNCATED)
     # A reply that continues an open fence is code from its first character, so it has no reasoning to remove.
-    is_code = bool(edit.prefill) and "`" in edit.stop
+    is_code = bool(edit.prefill) and "```" in edit.stop
     code = edit.apply(plain_newlines(reply.text) if is_code else without_reasoning(reply.text))
     if not isinstance(code, str):
         raise UserError(

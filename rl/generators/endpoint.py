@@ -110,7 +110,7 @@ class Endpoint:
         reply = completion.reply(request.prompt.prefill)
         self.limit.accepted(request.prompt, 0 if reply.failure == FILTERED else completion.prompt_tokens)
         text, failure = self.client.without_key(reply.text), self.client.without_key(reply.failure)
-        if request.stop and "stop" not in body and (end := re.search(f"[{re.escape(request.stop)}]", text)):
+        if request.stop and "stop" not in body and (end := re.search("|".join(map(re.escape, request.stop)), text)):
             return reply._replace(text=text[: end.start()], truncated=False, failure=failure)
         return reply._replace(text=text, failure=failure)
 

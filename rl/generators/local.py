@@ -16,6 +16,7 @@ from upslope.rl.training.model import Model, memory_explained
 
 WAVE_PROMPT_TOKENS = 8192  # Every row is scored against all of a wave's prompts, so there must not be too many.
 USUAL_REPLY_TOKENS = 768
+LONGEST_STOP = 32  # In tokens.
 
 
 class Transformers(Policy):
@@ -141,5 +142,6 @@ class Local:
             if not row.done:
                 row.tokens.append(token)
                 row.logprobs.append(logprob)
-                row.ended = token in chat.ends or any(mark in chat.text_of(token) for mark in row.job.stop)
+                ending = "".join(map(chat.text_of, row.tokens[-LONGEST_STOP:])) if row.job.stop else ""
+                row.ended = token in chat.ends or any(mark in ending for mark in row.job.stop)
         return tokens

@@ -1,6 +1,6 @@
 """Replies from our own model, token for token, whichever engine samples it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from upslope.buffers.records import Prompt, Rollout
@@ -13,7 +13,7 @@ END_OF_THOUGHT = "\n\nI have no more time to think, so here is my answer.\n</thi
 class Job(NamedTuple):
     prompt: list[int]
     seed: int
-    stop: str
+    stop: Sequence[str]
     limit: int
     temperature: float | None = None
 

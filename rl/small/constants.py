@@ -7,6 +7,7 @@ from random import Random
 from typing import NamedTuple
 
 from upslope.envs import blocks
+from upslope.rl.small.focus import Focus, spans_in_focus
 
 DIGITS = 4  # Longer numbers cost prompt tokens, and a model imitates them.
 
@@ -18,9 +19,9 @@ class Constant(NamedTuple):
     whole: bool
 
 
-def find(source: str) -> list[Constant]:
+def find(source: str, focus: Focus = ()) -> list[Constant]:
     """The constants that may be tuned. Numbers that are used as indices are left out."""
-    nodes, spans, extent = list(ast.walk(blocks.parse(source))), blocks.editable_spans(source), blocks.extents(source)
+    nodes, spans, extent = list(ast.walk(blocks.parse(source))), spans_in_focus(source, focus), blocks.extents(source)
     indices = {part for node in nodes if isinstance(node, ast.Subscript) for part in ast.walk(node.slice)}
     negated = {node.operand: node for node in nodes if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub)}
     # An integer may turn into a float as an operand of ordinary arithmetic. Elsewhere it probably counts something.

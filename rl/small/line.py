@@ -8,6 +8,7 @@ from random import Random
 from upslope.buffers.records import Attempt
 from upslope.envs import blocks
 from upslope.envs.task import Task
+from upslope.rl.small.focus import Focus
 from upslope.rl.small.formula import FormulaEdit
 from upslope.rl.small.sites import Site, sites
 from upslope.rl.types import Edit, NoEdit
@@ -23,11 +24,11 @@ class LineEdit(FormulaEdit):
     reply_tokens = 24
 
     def __call__(self, task: Task, parent: Attempt, random: Random) -> Edit:
-        return edit_of(parent.source or "", random)
+        return edit_of(parent.source or "", random, tuple(task.spec.formulas))
 
 
-def edit_of(parent: str, random: Random) -> Edit:
-    if not (choices := sites(parent)):
+def edit_of(parent: str, random: Random, focus: Focus = ()) -> Edit:
+    if not (choices := sites(parent, focus)):
         raise NoEdit("it has no assignment, `return` or condition that may change")
     site = random.choices(choices, [site.weight for site in choices])[0]
     cuts: dict[Cut, float] = {replace: 1 if site.nested else 3}

@@ -4,11 +4,12 @@ import ast
 from collections.abc import Iterator
 
 from upslope.envs import blocks
+from upslope.rl.small.focus import Focus, spans_in_focus
 
 
-def variants(source: str) -> list[str]:
+def variants(source: str, focus: Focus = ()) -> list[str]:
     """Variants that each lack one reassignment or one operand of the editable blocks."""
-    spans, cuts = blocks.editable_spans(source), _cuts(source)
+    spans, cuts = spans_in_focus(source, focus), _cuts(source)
     inside = [cut for cut in cuts if any(cut[0] in span and cut[1] <= span.stop for span in spans)]
     return list(dict.fromkeys(source[:start] + kept + source[end:] for start, end, kept in inside))
 

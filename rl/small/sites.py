@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from upslope.envs import blocks
+from upslope.rl.small.focus import Focus, spans_in_focus
 
 CONTAINERS = (ast.Dict, ast.Set, ast.List, ast.Tuple, ast.DictComp, ast.SetComp, ast.ListComp, ast.GeneratorExp)
 
@@ -25,8 +26,8 @@ class Site(NamedTuple):
 
 
 @lru_cache(maxsize=256)
-def sites(source: str) -> list[Site]:
-    tree, spans, extent = blocks.parse(source), blocks.editable_spans(source), blocks.extents(source)
+def sites(source: str, focus: Focus = ()) -> list[Site]:
+    tree, spans, extent = blocks.parse(source), spans_in_focus(source, focus), blocks.extents(source)
     found = []
     for statement, node, nested, names in _expressions(tree, []):
         start, end = extent(node) if nested else _with_brackets(source, *extent(node))

@@ -15,6 +15,7 @@ from upslope.buffers.records import MAX_WIDTH, Attempt
 from upslope.envs.errors import UserError
 from upslope.envs.task import Task
 from upslope.rl.small import move, tuning
+from upslope.rl.small.focus import Focus
 from upslope.rl.small.tuning import fitness_of
 from upslope.rl.small.walk import Walk
 from upslope.rl.types import Refinement, Trials
@@ -90,13 +91,14 @@ class Tuner:
         task = list(self.tunable)[pairs % len(self.tunable)]
         new = sorted((child for child in children if child.task == task), key=lambda child: -(child.fitness or 0.0))
         start = new[turn // 2] if new[turn // 2 :] and not established else self.programs.draw(task, trials.random)
-        return tuning.optimise(trials, start, self.programs.get)
+        return tuning.optimise(trials, start, self.programs.get, self._focus(task))
 
     def prune(self, trials: Trials) -> list[Attempt]:
         start = self.programs.draw(list(self.tunable)[trials.key.step % len(self.tunable)], trials.random)
         if not (self.prune_trials and start.step):  # A seed's idle terms are there to be edited.
             return []
-        return tuning.prune(trials, start, self.prune_trials, PRUNING_LOSS * self.programs.standings[start.task].gain)
+        tolerance = PRUNING_LOSS * self.programs.standings[start.task].gain
+        return tuning.prune(trials, start, self.prune_trials, tolerance, self._focus(start.task))
 
     def polish(self, trials: Trials) -> None:
         """Walk from the best solution. The result is stored, but is no parent: it would crowd out the formulas."""
@@ -123,6 +125,10 @@ class Tuner:
             if walk.here.id >= trials.key.id:
                 ends.append(walk.here)
         return Refinement(ends, credit)
+
+    def _focus(self, task: str) -> Focus:
+        """A capable model may have put its numbers anywhere."""
+        return tuple(self.tunable[task].spec.formulas) if self.edit in ("line", "constant") else ()
 
     def _credited(self, child: Attempt, gain: float | None) -> Attempt:
         parent = self.programs.get(child.parent or 0)

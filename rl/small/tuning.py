@@ -8,6 +8,7 @@ import numpy as np
 
 from upslope.buffers.records import Attempt
 from upslope.rl.small import constants, pruning
+from upslope.rl.small.focus import Focus
 from upslope.rl.types import Trials
 
 POPULATION, GENERATIONS = 12, 2  # Short rounds, each from a new start, did better than long ones.
@@ -32,11 +33,11 @@ def fit(trials: Trials, children: Sequence[tuple[Attempt, Attempt]], budget: int
     return best
 
 
-def optimise(trials: Trials, start: Attempt, get: Callable[[int], Attempt]) -> list[Attempt]:
+def optimise(trials: Trials, start: Attempt, get: Callable[[int], Attempt], focus: Focus) -> list[Attempt]:
     """Tune all of a program's constants by differential evolution. Returns the best trial, if it is a gain."""
     from scipy.optimize import differential_evolution
 
-    if not (found := constants.find(body := start.program.code)):
+    if not (found := constants.find(body := start.program.code, focus)):
         return []
     values = np.array([constant.value for constant in found], float)
     reach = 4 * np.where(values == 0, 0.5, np.abs(values))
@@ -69,9 +70,9 @@ def optimise(trials: Trials, start: Attempt, get: Callable[[int], Attempt]) -> l
     return [] if best is start else [best]
 
 
-def prune(trials: Trials, start: Attempt, budget: int, tolerance: float) -> list[Attempt]:
+def prune(trials: Trials, start: Attempt, budget: int, tolerance: float, focus: Focus) -> list[Attempt]:
     """The shortest of some pruned variants that lose no more than `tolerance`, if there is one."""
-    variants = pruning.variants(start.program.code)
+    variants = pruning.variants(start.program.code, focus)
     tried = trials.run([(start, body) for body in trials.random.sample(variants, min(budget, len(variants)))])
     kept = [trial for trial in tried if fitness_of(trial) >= fitness_of(start) - tolerance]
     return sorted(kept, key=lambda trial: len(trial.source or ""))[:1]

@@ -1,3 +1,4 @@
+# EVOLVE-BLOCK-START
 from heapq import heapify, heappop, heappush
 
 heap, entries = [], {}
@@ -27,7 +28,6 @@ def update_after_evict(cache_snapshot, obj, evicted_obj):
     del entries[evicted_obj.key]
 
 
-# EVOLVE-BLOCK-START
 def priority(now, inserted, gap, hits, capacity):
     """Called on each request for an object. The object with the lowest priority is evicted."""
     value = 1.0 * inserted

@@ -1,3 +1,4 @@
+# EVOLVE-BLOCK-START
 from math import log2
 
 
@@ -10,7 +11,6 @@ def find_edge_path(inputs, output, size_dict):
     return sorted(weights, key=lambda k: -priority(log2(size_dict[k]), min(weights[k]), max(weights[k]), place[k]))
 
 
-# EVOLVE-BLOCK-START
 def priority(size, small, large, place):
     """The highest goes first. size, small, large: log sizes of the index and of its tensors. place: from 0 to 1."""
     value = 1.0 * size

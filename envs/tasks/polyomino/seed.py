@@ -1,3 +1,4 @@
+# EVOLVE-BLOCK-START
 def solve(text):
     numbers = map(int, text.split())
     pieces = [[(next(numbers), next(numbers)) for _ in range(next(numbers))] for _ in range(next(numbers))]
@@ -14,7 +15,6 @@ def solve(text):
     return "\n".join([f"{right} {top}", *(lines[n] for n in range(len(pieces)))])
 
 
-# EVOLVE-BLOCK-START
 def row_width(count):
     """The pieces' bounding boxes are laid side by side, in rows of this width."""
     return 10.0 * count

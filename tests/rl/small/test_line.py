@@ -1,14 +1,16 @@
 import ast
+import re
 from random import Random
 
 import pytest
-from helpers import child_of
+from helpers import child_of, plugin
 from hypothesis import given
 from hypothesis import strategies as st
 
+from upslope.buffers.records import Attempt
 from upslope.envs import blocks
-from upslope.envs.loading import built_in_ids, load_tasks
-from upslope.rl.small import line
+from upslope.envs.loading import built_in_ids, load_task, load_tasks
+from upslope.rl.small import line, pruning
 
 PARENT = "a = 1\n# EVOLVE-BLOCK-START\na = 1\nb = 2  \n# EVOLVE-BLOCK-END\nc = 3\n"
 
@@ -76,3 +78,18 @@ def test_line_edits_of_every_seed_stay_well_formed(task, random):
         source = child_of(line.edit_of(source, random), source, f" (0.{n})\n")
         ast.parse(source)
     assert source != task.seed and blocks.split(source)[::2] == blocks.split(task.seed)[::2]
+
+
+@pytest.mark.parametrize("id", ["bin-packing", "cache", "contraction", "polyomino"])
+def test_a_policy_is_editable_as_a_whole_and_line_edits_keep_to_its_formulas(id):
+    task = load_task(id)
+    parent, named = Attempt(0, id, "seed", source=task.seed), re.findall(r"`(\w+)\(", task.statement)
+    (block,) = blocks.split(task.seed)[1::2]
+    assert named and all(f"def {name}(" in block for name in named)
+    plumbing = task.seed.partition(f"def {task.spec.formulas[0]}(")[0]
+    for name in ("line", "constant"):
+        edits = [plugin("edit", name)(task, parent, Random(seed)) for seed in range(40)]
+        children = {child_of(edit, task.seed, " 7\n") for edit in edits}
+        assert len(children) > 3 and all(child.startswith(plumbing) for child in children)
+    pruned = pruning.variants(task.seed, tuple(task.spec.formulas))
+    assert pruned and all(child.startswith(plumbing) for child in pruned)
