@@ -10,6 +10,7 @@ from functools import cache, lru_cache
 from typing import Any
 
 import transformers
+from huggingface_hub import constants as hub
 from jinja2 import TemplateError
 from transformers import AutoConfig, AutoTokenizer, GenerationConfig
 
@@ -18,6 +19,9 @@ from upslope.envs.errors import MachineError, UserError
 
 # Left alone, transformers downloads compiled kernels from the Hub and runs them in place of a model's own layers.
 os.environ.setdefault("USE_HUB_KERNELS", "NO")
+# Some mirrors advise a timeout of decades, with which opening a connection overflows. vLLM reads the variable.
+hub.HF_HUB_ETAG_TIMEOUT = min(hub.HF_HUB_ETAG_TIMEOUT, 24 * 3600)
+os.environ["HF_HUB_ETAG_TIMEOUT"] = str(hub.HF_HUB_ETAG_TIMEOUT)
 warnings.filterwarnings("ignore", "TRL currently supports vLLM")  # We do not use vLLM through TRL.
 transformers.logging.set_verbosity_error()
 transformers.logging.set_tqdm_hook(lambda bar, args, options: bar(*args, **options | {"disable": True}))

@@ -525,6 +525,11 @@ def refusing(*names, style="openai"):
     return answer
 
 
+def test_a_stop_text_is_matched_whole_where_the_server_refuses_it():
+    with scripted(refusing("stop")) as server:
+        assert [reply.text for reply in replies(endpoint(server), "a", stop=("+ 3", "2\n"))] == ["1 + "]
+
+
 @pytest.mark.parametrize("style", ["openai", "google", "pydantic"])
 @pytest.mark.parametrize("name", OPTIONAL_FIELDS)
 def test_a_refused_field_is_learnt_once(capsys, name, style):

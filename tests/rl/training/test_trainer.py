@@ -160,6 +160,15 @@ def test_sampled_log_probabilities_are_the_stock_models(tiny, kind):
         assert reply.rollout.logprobs == pytest.approx(expected.tolist(), abs=1e-4)
 
 
+def test_a_stop_text_can_span_tokens(tiny):
+    config = Config(model=str(tiny), reply_tokens=20, context=1024)
+    model, request = Model(config), Request(Prompt("x = 0.51", "x = 0."), seed=0)
+    whole = sample(model, config, {0: request})[0].text
+    stop = whole[2:5]
+    (cut,) = sample(model, config, {0: request._replace(stop=(stop, f"{whole[0]}~~"))}).values()
+    assert cut.text == whole[: whole.index(stop) + 3] != whole and not cut.truncated
+
+
 def test_a_reply_depends_on_its_seed_and_not_on_its_wave(tiny):
     config = Config(model=str(tiny), reply_tokens=8, context=1024)
     texts = [
@@ -284,6 +293,14 @@ def test_no_kernels_are_taken_from_the_hub_unless_the_user_asks(tiny):
     unset = {name: value for name, value in os.environ.items() if name != "USE_HUB_KERNELS"}
     for asked, expected in (({}, b"False\n"), ({"USE_HUB_KERNELS": "YES", "HF_HUB_OFFLINE": "1"}, b"True\n")):
         assert subprocess.check_output([sys.executable, "-c", code, tiny], env=unset | asked) == expected
+
+
+def test_files_download_side_by_side_with_a_timeout_of_decades(tmp_path):
+    files = ["config.json", "generation_config.json", "tokenizer_config.json", "tokenizer.json"]
+    code = "import upslope.rl.training.chat; from transformers.utils.hub import cached_files\n"
+    code += f"cached_files({SMOL!r}, {files}, cache_dir='hub')"
+    subprocess.run([sys.executable, "-c", code], env=os.environ | {"HF_HUB_ETAG_TIMEOUT": "1500000000"}, check=True)
+    assert {path.name for path in tmp_path.glob("hub/*/snapshots/*/*")} == set(files)
 
 
 def test_a_processor_without_bfloat16_samples_and_trains_as_the_stock_model_does(tiny, monkeypatch):
