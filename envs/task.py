@@ -85,7 +85,7 @@ class Spec(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     exports: list[FileName] = []  # Files of the folder that are copied along with an exported program.
     resume: str | None = None  # Code that can replace the seed's block, and returns the solution `START` unchanged.
     prefers_moves: bool = False  # Whether a small model does better by changing the solution than by editing formulas.
-    formulas: list[str] = []  # The functions that a small model's edits keep to, if not all of the editable code.
+    formulas: tuple[str, ...] = ()  # The functions that a small model's edits keep to, if not all editable code.
     limits: Limits = Limits()
     repeats: Annotated[int, msgspec.Meta(ge=1, le=1000)] = 1  # For a noisy task, a score is the mean of this many runs.
     failure_score: float | None = None  # A failed attempt's score in Score@k and Avg@k. By default it is the seed's.

@@ -11,7 +11,7 @@ from upslope.rl.types import Edit, NoEdit
 
 class ConstantEdit(FormulaEdit):
     def __call__(self, task: Task, parent: Attempt, random: Random) -> Edit:
-        if not (found := constants.find(code := parent.source or "", tuple(task.spec.formulas))):
+        if not (found := constants.find(code := parent.source or "", task.spec.formulas)):
             raise NoEdit("it has no number that may change")
         salt = random.random()
 

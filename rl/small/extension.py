@@ -58,7 +58,7 @@ def check_task(problem: Problem) -> list[tuple[str, str]]:
     from upslope.rl.small import move, sites
 
     rows = []
-    if not (problem.task.is_python and sites.sites(problem.task.seed, tuple(problem.task.spec.formulas))):
+    if not (problem.task.is_python and sites.sites(problem.task.seed, problem.task.spec.formulas)):
         rows.append(("for a small model", "the seed does not suit `line` edits, which change Python's expressions"))
     if problem.task.spec.resume:
         obstacle = move.obstacle(problem)

@@ -24,7 +24,7 @@ class LineEdit(FormulaEdit):
     reply_tokens = 24
 
     def __call__(self, task: Task, parent: Attempt, random: Random) -> Edit:
-        return edit_of(parent.source or "", random, tuple(task.spec.formulas))
+        return edit_of(parent.source or "", random, task.spec.formulas)
 
 
 def edit_of(parent: str, random: Random, focus: Focus = ()) -> Edit:

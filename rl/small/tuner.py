@@ -128,7 +128,7 @@ class Tuner:
 
     def _focus(self, task: str) -> Focus:
         """A capable model may have put its numbers anywhere."""
-        return tuple(self.tunable[task].spec.formulas) if self.edit in ("line", "constant") else ()
+        return self.tunable[task].spec.formulas if self.edit in ("line", "constant") else ()
 
     def _credited(self, child: Attempt, gain: float | None) -> Attempt:
         parent = self.programs.get(child.parent or 0)

@@ -25,7 +25,7 @@ class SentenceWaypoints(Waypoints):
 
     def code(self, design: str, random: Random) -> Question:
         seed = self.task.seed
-        formulas = [site for site in sites(seed, tuple(self.task.spec.formulas)) if not site.nested]
+        formulas = [site for site in sites(seed, self.task.spec.formulas) if not site.nested]
         site = random.choice([site for site in formulas if site.weight == max(each.weight for each in formulas)])
         comment = "".join(filter(str.isprintable, design)).replace("EVOLVE-BLOCK", "")
         edit = line.commented(seed, site, comment, random)

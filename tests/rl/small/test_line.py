@@ -91,5 +91,5 @@ def test_a_policy_is_editable_as_a_whole_and_line_edits_keep_to_its_formulas(id)
         edits = [plugin("edit", name)(task, parent, Random(seed)) for seed in range(40)]
         children = {child_of(edit, task.seed, " 7\n") for edit in edits}
         assert len(children) > 3 and all(child.startswith(plumbing) for child in children)
-    pruned = pruning.variants(task.seed, tuple(task.spec.formulas))
+    pruned = pruning.variants(task.seed, task.spec.formulas)
     assert pruned and all(child.startswith(plumbing) for child in pruned)
