@@ -14,7 +14,7 @@ from upslope.rl.training import prefix_attention
 from upslope.rl.training.actor import Actor
 from upslope.rl.training.model import Model, memory_explained
 
-WAVE_PROMPT_TOKENS = 8192  # Every row is scored against all of a wave's prompts, so there must not be too many.
+WAVE_PROMPT_TOKENS = 8192  # A wave's prompts are computed in one pass, whose memory grows with them.
 USUAL_REPLY_TOKENS = 768
 LONGEST_STOP = 32  # In tokens.
 
@@ -96,12 +96,13 @@ class Local:
         """
         network, device = self.model.network, self.model.device
         prompts = prefix_attention.Tree([row.job.prompt + row.tokens for row in rows], device)
-        cache, room = prefix_attention.Cache(prompts), self.cache_tokens - prompts.tokens.numel()
+        cache = prefix_attention.Cache(prompts)
+        room = self.cache_tokens - cache.prompt_tokens
         self._pick(rows, network(**prompts.inputs() | {"prefixes": cache}, logits_to_keep=cache.last).logits[0])
         length = 1
         while going := [index for index, row in enumerate(rows) if not row.done][: max(room // length, 1)]:
             if len(going) < len(rows):
-                cache.keep(torch.tensor(going, device=device))
+                cache.keep(going)
                 rows = [rows[index] for index in going]
             tokens = torch.tensor([row.tokens[-1:] for row in rows], device=device)
             positions = torch.tensor([[len(row.job.prompt) + len(row.tokens) - 1] for row in rows], device=device)

@@ -21,6 +21,8 @@ from upslope.rl.training.kernels import is_emulated
 ATTENTION = "upslope_shared"
 BLOCK_TOKENS = 256  # Short branches share one masked call up to this size. Long ones get a fused causal call each.
 GROWTH_TOKENS = 32
+# Prompts share a cluster up to this size. A CPU pays for each masked key, and a GPU pays more for each call.
+CLUSTER_TOKENS = {"cpu": 512, "cuda": 8192}
 # Decoders whose layers mix positions through plain causal attention and nothing else.
 PLAIN_DECODERS = {"llama", "mistral", "qwen2", "qwen3", "smollm3", "olmo2", "granite", "gemma"}
 
@@ -81,25 +83,50 @@ class Tree:
 
 
 class Cache:
-    """Keys and values while sampling: the prompts' once for all rows, and each row's own."""
+    """Keys and values while sampling. Rows with similar prompts form a cluster, which attends to those alone."""
 
     def __init__(self, prompts: Tree) -> None:
-        self.prompts = prompts
-        self.last = torch.tensor([path[-1] for path in prompts.paths], device=prompts.ends.device)
-        self.hidden = ~prompts.sees(self.last, torch.arange(len(prompts.ends), device=self.last.device))
+        self.prompts, device = prompts, prompts.ends.device
+        self.last = torch.tensor([path[-1] for path in prompts.paths], device=device)
+        self.clusters = [Cluster(prompts, paths) for paths in _clusters(prompts.paths, CLUSTER_TOKENS[device.type])]
+        self.prompt_tokens = sum(len(cluster.keys) for cluster in self.clusters)
+
+    def keep(self, rows: Sequence[int]) -> None:
+        start = 0
+        for cluster in self.clusters:
+            size = cluster.size
+            cluster.keep([row - start for row in rows if start <= row < start + size])
+            start += size
+        self.clusters = [cluster for cluster in self.clusters if cluster.size]
+
+    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+        if layer not in self.clusters[0].shared:  # The first pass is over the prompts.
+            for cluster in self.clusters:
+                cluster.shared[layer] = key[0].index_select(1, cluster.keys), value[0].index_select(1, cluster.keys)
+            return self.prompts.attend(layer, query, key, value, scale)
+        sizes = [cluster.size for cluster in self.clusters]
+        parts = zip(self.clusters, query.split(sizes), torch.stack([key, value]).split(sizes, 1), strict=True)
+        return torch.cat([cluster.attend(layer, queries, new, scale) for cluster, queries, new in parts])
+
+
+class Cluster:
+    """The keys and values of some rows: their prompts' once for all of them, and each row's own."""
+
+    def __init__(self, prompts: Tree, paths: Sequence[list[int]]) -> None:
+        self.size, self.keys = len(paths), prompts.ends.new_tensor(sorted(set().union(*paths)))
+        self.hidden = ~prompts.sees(self.keys.new_tensor([path[-1] for path in paths]), self.keys)
         self.shared: dict[int, tuple[Tensor, Tensor]] = {}
         self.own: dict[int, tuple[Tensor, int]] = {}  # Keys and values, with room to grow, and how many there are.
 
-    def keep(self, rows: Tensor) -> None:
-        self.hidden = self.hidden[rows]
-        for layer, (stored, length) in self.own.items():
-            self.own[layer] = stored[:, rows], length
+    def keep(self, rows: list[int]) -> None:
+        if len(rows) < self.size:
+            kept = self.keys.new_tensor(rows)
+            self.size, self.hidden = len(rows), self.hidden[kept]
+            for layer, (stored, length) in self.own.items():
+                self.own[layer] = stored[:, kept], length
 
-    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
-        if layer not in self.shared:  # The first pass is over the prompts.
-            self.shared[layer] = key[0].contiguous(), value[0].contiguous()
-            return self.prompts.attend(layer, query, key, value, scale)
-        key, value = self._extended(layer, torch.stack([key, value]))
+    def attend(self, layer: int, query: Tensor, new: Tensor, scale: float) -> Tensor:
+        key, value = self._extended(layer, new)
         prompt_keys, prompt_values, dtype = *self.shared[layer], query.dtype
         if is_emulated(query):
             query, key, value, prompt_keys, prompt_values = (
@@ -172,6 +199,17 @@ def _subtree_ends(depths: list[int]) -> list[int]:
             ends[path.pop()] = index
         path.append(index)
     return ends
+
+
+def _clusters(paths: Sequence[list[int]], tokens: int) -> Iterator[Sequence[list[int]]]:
+    """Stretches of rows. Prompts that are mostly the same stay together, so that few keys are held twice."""
+    start, held = 0, set[int]()
+    for index, path in enumerate(paths):
+        if len(held) >= tokens and 2 * len(held.intersection(path)) < len(path):
+            yield paths[start:index]
+            start, held = index, set()
+        held.update(path)
+    yield paths[start:]
 
 
 def _bundles(branches: list[int]) -> Iterator[tuple[int, int]]:
