@@ -1,11 +1,12 @@
 """Counts and figures that are read from a run's database, for limits, summaries and reports."""
 
 import math
+from collections.abc import Iterator
 
 import msgspec
 
 from upslope.buffers.database import STEP, Database
-from upslope.buffers.records import Key, Seconds, Step
+from upslope.buffers.records import Attempt, Key, Seconds, Step
 from upslope.envs.outcome import Status
 from upslope.envs.program import START_GLOB, VARIATION_GLOB
 
@@ -55,6 +56,11 @@ def reply_counts(db: Database, task: str) -> tuple[int, int, int]:
                FROM attempts child LEFT JOIN attempts parent ON parent.id = child.parent
                WHERE child.origin = 'reply' AND child.task = ?"""
     return db.sql.execute(query, (task,)).fetchone()
+
+
+def improving_replies(db: Database, task: str) -> Iterator[Attempt]:
+    parents = "SELECT parent.fitness FROM attempts parent WHERE parent.id = attempts.parent"
+    return db.select(f"origin = 'reply' AND task = ? AND fitness > ({parents}) ORDER BY id", task)
 
 
 def diversity(db: Database, task: str, least_fitness: float = -1e308) -> int:

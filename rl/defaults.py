@@ -6,7 +6,7 @@ from pathlib import Path
 from upslope.envs.errors import UserError
 from upslope.rl import options, presets, registry
 from upslope.rl.config import LIMITS, Config, Settings, as_config, as_settings
-from upslope.rl.training import checkpoints, memory_plan
+from upslope.rl.training import checkpoints, distilled, memory_plan
 from upslope.rl.types import ModelInfo, Problem
 
 MACHINE: dict[str, Settings] = {
@@ -20,7 +20,7 @@ ENGINES = ("transformers", "vllm")  # The built-in generators that sample a mode
 
 
 def complete(given: Settings, learns: bool, problems: Sequence[Problem] = ()) -> Config:
-    settings = with_generator(given) | (_fixed_by_adapter(given) if given.get("checkpoint") else {})
+    settings = _with_adapter(with_generator(given)) if given.get("checkpoint") else with_generator(given)
     if not has_own_model(settings):
         model = _described(settings)
         return as_config(_with_preset(settings | {"model": model.name}, model, {"steps": model.steps}, problems))
@@ -107,7 +107,8 @@ def _with_preset(given: Settings, model: ModelInfo, limit: Settings, problems: S
     return extra | {"reply_tokens": reply} | settings | {"context": context}
 
 
-def _fixed_by_adapter(given: Settings) -> Settings:
+def _with_adapter(given: Settings) -> Settings:
+    """An adapter fixes the model, and a distilled one is asked as its teachers were."""
     if given.get("endpoint"):
         raise UserError("--checkpoint cannot be used with --endpoint: load the adapter into the server instead.")
     adapter = checkpoints.locate(given["checkpoint"])
@@ -117,4 +118,4 @@ def _fixed_by_adapter(given: Settings) -> Settings:
     for name in ("lora_rank", "lora_alpha"):
         if given.get(name, fixed[name]) != fixed[name]:
             raise UserError(f"The adapter {adapter} has {name} {fixed[name]}, which cannot change to {given[name]}.")
-    return fixed | {"checkpoint": str(adapter)}
+    return distilled.prompting(adapter) | given | fixed | {"checkpoint": str(adapter)}

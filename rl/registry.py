@@ -48,6 +48,7 @@ BUILT_IN = {
         "islands": "upslope.buffers.samplers.islands:Islands",
         "puct": "upslope.buffers.samplers.puct:Puct",
         "seeds": "upslope.buffers.samplers.seeds:Seeds",
+        "imported": "upslope.buffers.samplers.imported:Imported",
     },
     "prompt": {"standard": "upslope.rl.prompts.standard:prompt", "ideation": "upslope.rl.ideation.prompt:Ideation"},
     "edit": {"diff": "upslope.rl.edits.diff:edit", "rewrite": "upslope.rl.edits.rewrite:edit"},

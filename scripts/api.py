@@ -33,6 +33,7 @@ __all__ = [
     "Reply",
     "UserError",
     "build_task",
+    "distill",
     "evaluate",
     "export",
     "ideate",
@@ -85,6 +86,15 @@ def ideate(
         return loop.run_to_limit(command, progress)
 
 
+def distill(runs: Name | Sequence[Name], out: Name, progress: Watcher = _silent, **settings: Any) -> dict[str, Any]:
+    """Train an adapter on the improving edits of some runs."""
+    from upslope.rl import distilling
+
+    own = {name: settings.pop(name) for name in ("epochs", "batch") if name in settings}
+    with _flags(None, settings | {"out": out}) as flags:
+        return distilling.distill(_names(runs), options.gather(flags), progress, **own)
+
+
 def score(task: Name, source: str | None = None, split: Split | None = None, **settings: Any) -> Outcome:
     """Score a program's text, by default the seed's."""
     with judge(task, **settings) as opened:
@@ -110,9 +120,10 @@ def evaluate(
 ) -> dict[str, Any]:
     from upslope.rl.analysis import evaluation
 
-    own = {name: settings.pop(name) for name in ("seeds", "k", "along", "jobs") if name in settings}
+    own = {name: settings.pop(name) for name in evaluation.Plan._fields if name in settings}
+    plan = evaluation.Plan(**own)._replace(parents_from=_names(own.get("parents_from") or []))
     with _flags(task, settings) as flags:
-        return evaluation.evaluate(_names(checkpoints), options.gather(flags), progress, **own)
+        return evaluation.evaluate(_names(checkpoints), options.gather(flags), progress, plan)
 
 
 def study(

@@ -17,6 +17,7 @@ COMMANDS = {
     "train": "search a task, and train the model on its own attempts",
     "search": "search a task with a frozen model or an endpoint",
     "ideate": "start from many different ideas, as MetaMuse does",
+    "distill": "train an adapter on the improving edits of any runs",
     "status": "show where a run stands",
     "score": "run and score one program",
     "verify": "score a bare solution",
@@ -28,7 +29,7 @@ COMMANDS = {
     "new": "write a task folder for your own problem",
     "check": "find a task's faults before training on it",
 }
-CONTINUABLE = ("train", "search", "evaluate", "study", "ideate")
+CONTINUABLE = ("train", "search", "evaluate", "study", "ideate", "distill")
 WRONG_PATH = (errno.EACCES, errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.ENAMETOOLONG, errno.EROFS)
 
 

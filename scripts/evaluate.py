@@ -19,18 +19,31 @@ SETTINGS = (
 )
 MODEL = "system thinking chat_template_kwargs temperature context reply_tokens thinking_tokens"
 MACHINE = "device dtype generator vllm_server vllm cache_tokens workers ray sandbox"
+NO_PARENTS = (
+    "{id}: replies were not compared, as there is no unseen program to edit. --parents-from can name more runs."
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("sources", metavar="RUN_OR_CHECKPOINT", nargs="+", help="checkpoints, or runs for their newest")
-    for name, default, text in (
-        ("seeds", evaluation.SEEDS, "searches for each task and model"),
-        ("along", 1, "how many of a run's checkpoints to take, evenly spread"),
-        ("k", evaluation.K, "the k of Score@k and Avg@k"),
+    for name, text in (
+        ("seeds", "searches for each task and model"),
+        ("along", "how many of a run's checkpoints to take, evenly spread"),
+        ("k", "the k of Score@k, Avg@k and the best of k replies"),
+        ("held_out_parents", "how many programs each model edits"),
     ):
+        default = evaluation.Plan._field_defaults[name]
         parser.add_argument(
-            f"--{name}", metavar="N", type=flags.count, default=default, help=f"{text} (default: {default})"
+            options.flag(name), metavar="N", type=flags.count, default=default, help=f"{text} (default: {default})"
         )
+    parser.add_argument("--only", metavar="|".join(evaluation.PARTS), type=str.lower, help="make one comparison alone")
+    parser.add_argument(
+        "--parents-from",
+        metavar="RUN",
+        nargs="+",
+        default=[],
+        help="runs with programs to edit (default: a new search)",
+    )
     parser.add_argument("--jobs", metavar="N", type=flags.count, help="searches at a time (default: what fits)")
     parser.add_argument("--out", metavar="DIR", help="where the searches are kept (default: runs/evaluations)")
     flags.add_settings(parser, [name for name in f"{SETTINGS} {MODEL} {MACHINE}".split() if name in options.fields()])
@@ -39,14 +52,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> Answer:
     if not (given := options.gather(flags.typed(args))).get("task"):
         raise UserError("Name the tasks to evaluate on with --task.")
-    result = evaluation.evaluate(args.sources, given, search.show, args.seeds, args.k, args.along, args.jobs)
-    lines = [compared(result, "base")]
+    plan = evaluation.Plan(*(getattr(args, name) for name in evaluation.Plan._fields))
+    result = evaluation.evaluate(args.sources, given, search.show, plan)
+    lines = [compared(result, "base")] if result["tasks"] else []
     for arm, means in result["over_tasks"].items():
         figures = ", ".join(f"{tables.LABELS[name].format(k=args.k)} {mean:.4g}" for name, mean in means.items())
         if figures and len(result["tasks"]) > 1:
             lines.append(f"Over all tasks, {arm}: {figures}.")
+    for id, replies in result["replies"].items():
+        lines += ["", table(tables.reply_rows(id, replies)) if replies["stages"] else NO_PARENTS.format(id=id)]
+    if any(replies["stages"] for replies in result["replies"].values()):
+        lines += ["", tables.REPLY_LEGEND]
     for arm, ids in result["trained_on_by_arm"].items():
-        seen = ", ".join(id for id in result["tasks"] if id in (ids or [])) or "none"
+        seen = ", ".join(result["seen_by_arm"][arm]) or "none"
         known = f"was trained on {', '.join(ids or ['nothing'])}. Of the tasks here, it has seen: {seen}"
         lines.append(f"The arm {arm} {'has no run to say what it was trained on' if ids is None else known}.")
     return Answer(result, "\n".join(lines))

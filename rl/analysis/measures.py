@@ -2,6 +2,7 @@
 
 import ast
 import math
+from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from statistics import fmean
 from typing import NamedTuple
@@ -75,9 +76,12 @@ def independent_attempts(run: Run, task: Task, k: int) -> tuple[float | None, fl
     ordered = sorted(task.fitness((failure if each.score is None else each.score) or 0.0) for each in scored)
     if len(ordered) < k:
         return None, None
-    # This is the expected best of k replies that are drawn at random.
-    best = sum(value * (math.comb(n, k - 1) / math.comb(len(ordered), k)) for n, value in enumerate(ordered))
-    return task.fitness(best), task.fitness(fmean(ordered))
+    return task.fitness(expected_best(ordered, k)), task.fitness(fmean(ordered))
+
+
+def expected_best(values: Sequence[float], k: int) -> float:
+    """The mean of the highest value, over all ways to choose k of the values."""
+    return sum(value * (math.comb(n, k - 1) / math.comb(len(values), k)) for n, value in enumerate(sorted(values)))
 
 
 def tuner_share(lineage: list[Attempt]) -> float | None:

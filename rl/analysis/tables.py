@@ -21,6 +21,19 @@ LABELS = {
     "seconds": "search's seconds",
 }
 MARKS = {"better": " +", "worse": " -", "within noise": " ~", "too few seeds to tell": " ?"}
+MARKS["too few parents to tell"] = " ?"
+REPLY_LABELS = {
+    "valid_share": "valid share",
+    "improving_share": "improving share",
+    "improving_among_valid": "improving share of the valid",
+    "distinct_among_valid": "distinct share of the valid",
+    "mean_gain": "mean gain",
+    "best_of_k": "gain of the best of {k}",
+}
+REPLY_LEGEND = (
+    "Replies to the same parents, with 95% intervals over the parents. Against base: "
+    "+ higher, - lower, ~ within noise, ? too few parents to tell."
+)
 
 
 def rows(id: str, task: dict[str, Any], k: int, reference: str) -> list[list[str]]:
@@ -39,6 +52,17 @@ def rows(id: str, task: dict[str, Any], k: int, reference: str) -> list[list[str
     ]
     table.append([f"attempts to match {reference}", *map(_match, arms.values())])
     return [row for row in table if any(row[1:])]
+
+
+def reply_rows(id: str, replies: dict[str, Any]) -> list[list[str]]:
+    """Every figure for all parents, and the two that matter most for each third of them."""
+    whole = replies["stages"]["all"]
+    table = [[f"{id}, {whole['parents']} held-out parents", *whole["arms"]]]
+    for stage, figures in replies["stages"].items():
+        for name in REPLY_LABELS if stage == "all" else ("improving_share", "mean_gain"):
+            label = REPLY_LABELS[name].format(k=replies["k"]) + ("" if stage == "all" else f", {stage} parents")
+            table.append([label, *(_cell(arm[name]) for arm in figures["arms"].values())])
+    return table
 
 
 def findings(tasks: dict[str, Any], reference: str) -> list[str]:

@@ -6,7 +6,8 @@ import yaml
 
 from upslope.envs import files
 from upslope.envs.errors import UserError
-from upslope.rl.runs.run import Run, trained_on
+from upslope.rl.runs.provenance import seen_by
+from upslope.rl.runs.run import Run
 from upslope.rl.training import checkpoints
 
 CARD = """\
@@ -81,7 +82,7 @@ def _card(run: Run, relation: str, usage: str) -> str:
         rank=config.lora_rank,
         rows="\n".join(rows),
         warnings="".join(f"\n{_plain(text)}\n" for task in run.tasks for text in run.scores(task)["warnings"]),
-        trained=", ".join(map(_plain, trained_on(checkpoint) or ["tasks that are no longer on record"])),
+        trained=", ".join(map(_plain, seen_by(checkpoint).task_ids or ["tasks that are no longer on record"])),
         usage=usage,
     )
 

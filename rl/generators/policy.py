@@ -90,5 +90,4 @@ class Policy:
         return Reply(self._text(rollout), len(rollout.reply), truncated=not ended, rollout=rollout)
 
     def _text(self, rollout: Rollout) -> str:
-        opened = self.chat.reasons and self.chat.decode(rollout.prompt[-16:]).rstrip().endswith("<think>")
-        return ("<think>" if opened else "") + self.chat.decode(rollout.reply)
+        return ("<think>" if self.chat.opens_reasoning(rollout.prompt) else "") + self.chat.decode(rollout.reply)

@@ -2,11 +2,14 @@
 
 from pathlib import Path
 
+import msgspec
+
 from upslope.buffers import stats
-from upslope.envs import blocks
+from upslope.envs import blocks, files
 from upslope.envs.task import MAX_PROGRAM_CHARS, Task
 from upslope.rl.runs.run import Run, exists
 
+LISTED = "parents.json"  # A folder with this file holds the programs that an evaluation has chosen.
 IMPORTED = 100  # The number of programs that are taken over, and scored again, for each task.
 CONSIDERED = 2000  # They are chosen among this many of the best programs that behave differently.
 
@@ -14,6 +17,8 @@ CONSIDERED = 2000  # They are chosen among this many of the best programs that b
 def foreign_programs(folder: Path) -> list[str] | None:
     from upslope.envs.formats import openevolve
 
+    if (folder / LISTED).exists():
+        return files.read(folder / LISTED, lambda text: msgspec.json.decode(text, type=list[str]))
     return None if exists(folder) else openevolve.checkpoint_programs(folder)
 
 

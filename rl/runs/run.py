@@ -137,17 +137,6 @@ class Run:
         }
 
 
-def trained_on(adapter: Path) -> list[str] | None:
-    """The tasks that an adapter was trained on, also in earlier runs. It is None if one of those runs is gone."""
-    if not exists(adapter.parent.parent):
-        return None
-    with Run.open(adapter.parent.parent) as run:
-        own = [task.id for task in run.tasks] if run.learns and adapter.name != checkpoints.name_of(0) else []
-        origin = run.config.checkpoint
-    earlier = trained_on(Path(origin)) if origin and Path(origin).parent != adapter.parent else []
-    return None if earlier is None else list(dict.fromkeys(earlier + own))
-
-
 def command_for(strategy: str | None, learns: bool) -> str:
     return "train" if learns else "ideate" if strategy else "search"
 

@@ -56,6 +56,10 @@ class Chat:
         """Special tokens are kept, as some models mark their reasoning with them."""
         return self.tokenizer.decode([token for token in tokens if token not in self.ends])
 
+    def opens_reasoning(self, prompt: list[int]) -> bool:
+        """Some chat templates begin the model's reasoning themselves."""
+        return self.reasons and self.decode(prompt[-16:]).rstrip().endswith("<think>")
+
     def _encode(self, prompt: Prompt) -> list[int]:
         if not self.tokenizer.chat_template:
             texts = [*(text for _, text in prompt.earlier), prompt.user, prompt.prefill]

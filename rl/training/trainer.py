@@ -1,7 +1,7 @@
 """GRPO updates from finished groups. This is the only module that touches TRL, and it overrides private methods."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from statistics import fmean
@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from accelerate.utils import broadcast
 from datasets import Dataset
+from msgspec.structs import replace
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.checkpoint import checkpoint
@@ -133,6 +134,14 @@ class Trainer(GRPOTrainer):
         figures |= {name: fmean(logged[name]) for name in ("entropy", "kl") if name in logged}
         logged.clear()
         return figures
+
+    def imitate(self, replies: Sequence[Rollout]) -> float:
+        """One step of supervised training, which returns the cross-entropy.
+
+        With an advantage of 1, the policy gradient is the gradient of the log-likelihood. And the mismatch from
+        log-probabilities of 0 is the cross-entropy.
+        """
+        return self.update([(replace(reply, logprobs=[0.0] * len(reply.reply)), 1.0) for reply in replies])["gap"]
 
     def accumulate(self, batch: Experience) -> tuple[float, float]:
         """Add the batch's gradient to the adapter's, a few rows at a time.

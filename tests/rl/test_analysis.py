@@ -79,6 +79,7 @@ def test_evaluate_compares_checkpoints_along_a_run_and_says_what_they_saw(tmp_pa
     other = make_task(tmp_path / "other", direction="min")
     api.train(guess, model=tiny, steps=4, checkpoint_every=1, tune=False, out="run")
     command = ["evaluate", "run", "--along", 2, "--task", guess, other, "--seeds", 2, "--steps", 1, "--jobs", 1]
+    command += ["--only", "searches"]
     result = as_json(*command)
     assert list(result["tasks"]["other"]["arms"]) == ["base", "run step-000002", "checkpoint"]
     assert result["trained_on"] == ["guess"] and len(result["tasks"]["other"]["checkpoint"]["best_scores"]) == 2

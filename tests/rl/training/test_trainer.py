@@ -145,13 +145,15 @@ def sample(model, config, requests=REQUESTS):
 
 
 @pytest.mark.parametrize("kind", ["llama", "qwen3", *UNSHARED])
-def test_sampled_log_probabilities_are_the_stock_models(tiny, kind):
+def test_sampled_log_probabilities_are_the_stock_models(tiny, kind, monkeypatch):
+    monkeypatch.setitem(prefix_attention.CLUSTER_TOKENS, "cpu", 8)
+    others = {n: Request(Prompt(f"{n // 2} " * 40), seed=n, stop="abcdefghi") for n in range(12, 18)}
     config = Config(model=random_model(tiny, kind), reply_tokens=40, temperature=0.8, context=1024)
     if kind == "mamba":  # PEFT does not adapt all of its layers.
         model, stock = Model(config), transformers.AutoModelForCausalLM.from_pretrained(config.model)
     else:
         model, stock = ours_and_stock(config)
-    replies = sample(model, config).values()
+    replies = sample(model, config, REQUESTS | others).values()
     assert len({reply.tokens for reply in replies}) > 3 and {reply.truncated for reply in replies} == {True, False}
     for reply in replies:
         prompt, tokens = reply.rollout.prompt, reply.rollout.reply
@@ -184,7 +186,7 @@ def test_replies_start_together_whatever_their_limit_and_those_set_aside_go_on_u
 
     def note(cache, layer, query, *more):
         output = attend(cache, layer, query, *more)
-        held[-1].append((len(query), len(cache.prompts.ends) + len(query) * cache.own.get(layer, (None, 0))[1]))
+        held[-1].append((len(query), cache.prompt_tokens + len(query) * cache.clusters[0].own.get(layer, (None, 0))[1]))
         return output
 
     attend = prefix_attention.Cache.attend
@@ -217,6 +219,30 @@ def test_a_packed_token_sees_exactly_its_own_sequence_so_far(sequences):
         assert tree.tokens[0, path].tolist() == sequence and tree.positions[0, path].tolist() == list(range(len(path)))
         for n, seen in enumerate(tree.sees(torch.tensor(path), everything)):
             assert seen.nonzero()[:, 0].tolist() == path[: n + 1]
+
+
+def test_rows_attend_only_to_the_prompts_that_resemble_their_own():
+    prompts = [[0] * 50 + [n + 1] * 600 for n in range(3)]
+    rows = [prompt + ending for prompt in prompts for ending in ([], [], [9] * 20)]
+    cache = prefix_attention.Cache(prefix_attention.Tree(rows, torch.device("cpu")))
+    assert [(cluster.size, len(cluster.keys)) for cluster in cache.clusters] == [(3, 670)] * 3
+    cache.keep([1, 2, 8])
+    assert [cluster.size for cluster in cache.clusters] == [2, 1]
+
+
+def test_imitating_has_the_gradient_and_the_loss_of_supervised_training(tiny):
+    config = Config(model=random_model(tiny, "llama"), context=1024, learning_rate=0.0)
+    (model, stock), replies = ours_and_stock(config), [Rollout([5] * 9, [7 + n] * (2 + n), []) for n in range(3)]
+    trainer, found = Trainer(model, config, Path("out")), []
+    trainer.args.max_grad_norm = 1e9
+    trainer.optimizer.step = lambda: found.extend(weight.grad.clone() for weight in trainer.adapter)
+    expected = 0
+    for each in replies:
+        labels = torch.tensor([[-100] * 9 + each.reply])
+        expected += stock(torch.tensor([each.prompt + each.reply]), labels=labels).loss * len(each.reply) / 9
+    assert trainer.imitate(replies) == pytest.approx(expected.item(), rel=1e-4)
+    gradients = torch.autograd.grad(expected, [weight for weight in stock.parameters() if weight.requires_grad])
+    assert all(torch.allclose(ours, theirs, atol=1e-5) for ours, theirs in zip(found, gradients, strict=True))
 
 
 def test_long_replies_need_no_mask_and_never_meet_their_siblings():
