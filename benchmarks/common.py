@@ -6,16 +6,27 @@ import subprocess
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 HERE = Path(__file__).parent
 OURS = Path(sys.executable).parent
 PEERS = HERE.parent / ".venv-peers" / "bin"
 
 
-def output_of(*command: object, **options: Any) -> str:
+class Result(NamedTuple):
+    """What came of one reply."""
+
+    tokens: int
+    is_applied: bool
+    gain: float | None  # Over the parent, for a valid child. A copy of an earlier program gains nothing.
+    score: float | None
+    of_seed: bool  # Whether its parent is the seed.
+    round: int  # The replies of one round are written together, so all of their tokens are spent before any is scored.
+
+
+def output_of(*command: object, check_status: bool = True, **options: Any) -> str:
     done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
-    if done.returncode:
+    if done.returncode and check_status:
         sys.exit(f"{' '.join(map(str, command))} failed:\n{done.stdout[-3000:]}{done.stderr[-3000:]}")
     return done.stdout
 

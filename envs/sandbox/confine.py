@@ -31,6 +31,7 @@ SYSTEM_LIBRARIES = "/lib /lib64 /usr/lib /usr/lib64 /usr/local/lib /etc/ld.so.ca
 COMMANDS = "/usr /bin /etc/alternatives /etc/ld.so.conf /etc/localtime"
 NOT_COMMANDS = "/usr/src /usr/etc /usr/local/src /usr/local/etc"  # People keep their projects and settings here.
 GPU_FILES = "/sys /proc/driver /proc/devices /proc/modules /proc/cpuinfo /proc/meminfo /proc/filesystems /proc/sys/vm"
+GPU_FILES += " /usr/local/nvidia"  # Containers have the driver's libraries here.
 
 # These calls affect only the caller, its children, or files that Landlock guards. Sockets, System V IPC, memfd,
 # fallocate, ptrace and io_uring are left out on purpose.
