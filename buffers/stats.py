@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import msgspec
 
 from upslope.buffers.database import STEP, Database
-from upslope.buffers.records import Attempt, Key, Seconds, Step
+from upslope.buffers.records import MAX_WIDTH, Attempt, Key, Seconds, Step
 from upslope.envs.outcome import Status
 from upslope.envs.program import START_GLOB, VARIATION_GLOB
 
@@ -56,6 +57,23 @@ def reply_counts(db: Database, task: str) -> tuple[int, int, int]:
                FROM attempts child LEFT JOIN attempts parent ON parent.id = child.parent
                WHERE child.origin = 'reply' AND child.task = ?"""
     return db.sql.execute(query, (task,)).fetchone()
+
+
+class GroupYield(NamedTuple):
+    instructions: str  # The last paragraph of the group's prompt.
+    tokens: int
+    improving: int
+
+
+def recent_groups(db: Database, task: str, replies: int, least_gain: float) -> list[GroupYield]:
+    """What came of a task's newest replies in the closed steps. A child improves if it gains more than `least_gain`."""
+    query = f"""SELECT substr(user, -1000), sum(child.tokens), count(nullif(child.fitness > parent.fitness + ?, 0))
+                FROM (SELECT id, parent, tokens, fitness FROM attempts
+                      WHERE id < ? AND +task = ? AND +origin = 'reply' ORDER BY id DESC LIMIT ?) child
+                JOIN attempts parent ON parent.id = child.parent
+                JOIN prompts ON prompts.id = child.id - child.id % {MAX_WIDTH} GROUP BY prompts.id"""
+    rows = db.sql.execute(query, (least_gain, Key(db.last_step() + 1).id, task, replies))
+    return [GroupYield(ending.rpartition("\n\n")[2], tokens, improving) for ending, tokens, improving in rows]
 
 
 def improving_replies(db: Database, task: str) -> Iterator[Attempt]:

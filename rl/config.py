@@ -94,7 +94,7 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename={"f
     # The search
     parents: Annotated[Width, about("parents drawn in a step")] = 4
     samples: Annotated[Width, about("replies for each parent")] = 8
-    edit: Annotated[str, about("the edit format")] = "diff"
+    edit: Annotated[str, about("the edit format")] = "functions"
     prompt: Annotated[str, about("what the model is told")] = "standard"
     details: Annotated[
         bool, about("put the score, feedback and advice into prompts", ("prompt", "--prompt standard"))

@@ -35,7 +35,7 @@ KINDS = {
         services=("tasks", "programs", "solution", "policy", "open_generator", "problems"),
         methods={"questions": ("parents",)},
     ),
-    "edit": Kind(("task", "parent", "random"), services=("tasks", "solution")),
+    "edit": Kind(("task", "parent", "random"), services=("tasks", "programs", "solution")),
     "generator": Kind(("request",), services=("actor",), methods={"generate": ("requests",), "size": ("prompt",)}),
     "refiner": Kind(("children", "trials"), services=("tasks", "programs", "solution")),
     "reward": Kind(("parent", "children"), each_call=("task", "standings"), services=("tasks", "programs", "solution")),
@@ -51,7 +51,7 @@ BUILT_IN = {
         "imported": "upslope.buffers.samplers.imported:Imported",
     },
     "prompt": {"standard": "upslope.rl.prompts.standard:prompt", "ideation": "upslope.rl.ideation.prompt:Ideation"},
-    "edit": {"diff": "upslope.rl.edits.diff:edit", "rewrite": "upslope.rl.edits.rewrite:edit"},
+    "edit": {name: f"upslope.rl.edits.{name}:edit" for name in ("functions", "diff", "rewrite")},
     "generator": {
         "transformers": "upslope.rl.generators.local:Transformers",
         "vllm": "upslope.rl.generators.vllm:Vllm",
