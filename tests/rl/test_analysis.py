@@ -118,14 +118,14 @@ tests:
 
 
 @pytest.fixture
-def diff_server():
+def picky_server():
     """It has nothing to say when it is asked for a rewrite."""
-    with chat_server(lambda body: guess_again(body) if "SEARCH" in body["messages"][0]["content"] else "") as server:
+    with chat_server(lambda body: guess_again(body) if "nothing else" in body["messages"][0]["content"] else "") as server:
         yield server
 
 
-def test_a_study_runs_side_by_side_continues_and_ends_in_one_table(tmp_path, diff_server):
-    server = diff_server
+def test_a_study_runs_side_by_side_continues_and_ends_in_one_table(tmp_path, picky_server):
+    server = picky_server
     verifier = "def evaluate(program, params): return program.guess() - params['offset']"
     make_task(tmp_path / "files/t", verifier=verifier, toml="[params]\noffset = 0.0")
     Path("files/s.yaml").write_text(STUDY.format(url=server.url))

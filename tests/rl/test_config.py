@@ -56,10 +56,10 @@ def test_defaults_suit_the_model(tiny, server):
     assert (small.edit, small.details, small.reply_tokens, small.context, small.minutes) == ("line", False, 24, 2048, 5)
     assert defaults.complete({"model": str(tiny), "edit": "diff", "steps": 1}, True).reply_tokens == 1024
     for name, edit in (
-        ("Qwen3-8B", "diff"),
+        ("Qwen3-8B", "functions"),
         ("Qwen2.5-0.5B-Instruct", "line"),
         ("smol-135m.gguf", "line"),
-        ("big", "diff"),
+        ("big", "functions"),
     ):
         assert defaults.complete({"endpoint": server.url, "model": name}, True).edit == edit
 

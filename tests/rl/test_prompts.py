@@ -41,7 +41,7 @@ def test_the_feedback_gives_way_before_the_parent():
 
 
 @given(
-    st.sampled_from(["diff", "rewrite", "line", "constant"]),
+    st.sampled_from(["functions", "diff", "rewrite", "line", "constant"]),
     st.booleans(),
     st.integers(800, 4000),
     st.integers(0, 400),

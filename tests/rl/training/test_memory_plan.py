@@ -31,7 +31,7 @@ def test_the_default_fits_a_24_gb_card_as_the_manual_says(settings):
     assert shape.parameters == 4_022_468_096 and 16 * shape.adapted_width == 33_030_144
     assert [round(size / GIB, 1) for size in plan[1:5]] == [7.5, 0.5, 12.7, 3.7]
     assert (plan.cache_tokens, config.batch_tokens, config.context) == (27_109, 18_350, 18_176)
-    assert (config.dtype, config.edit, config.reply_tokens, config.preset) == ("bfloat16", "diff", 4096, "default")
+    assert (config.dtype, config.edit, config.reply_tokens, config.preset) == ("bfloat16", "functions", 4096, "default")
 
 
 def test_a_larger_card_gets_a_longer_context_and_larger_batches(settings):
