@@ -1,6 +1,8 @@
 """The cores and the GPU that this process may use."""
 
 import os
+import shutil
+import subprocess
 
 
 def usable_cores() -> int:
@@ -16,3 +18,10 @@ def own_gpu() -> dict[str, str]:
         return {}
     rank, visible = int(os.environ["LOCAL_RANK"]), os.environ.get("CUDA_VISIBLE_DEVICES")
     return {"CUDA_VISIBLE_DEVICES": str(rank) if visible is None else "".join(visible.split(",")[rank : rank + 1])}
+
+
+def nvidia_driver() -> str | None:
+    """The driver's version, on a machine where it has a GPU."""
+    query = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
+    done = subprocess.run(query, capture_output=True, text=True) if shutil.which(query[0]) else None
+    return next(iter(done.stdout.split()), None) if done and not done.returncode else None

@@ -26,9 +26,9 @@ def complete(given: Settings, learns: bool, problems: Sequence[Problem] = ()) ->
         return as_config(_with_preset(settings | {"model": model.name}, model, {"steps": model.steps}, problems))
 
     from upslope.rl.generators.colocated import python_with_vllm
-    from upslope.rl.training.model import describe, gpu_memory, has_gpu
+    from upslope.rl.training.model import default_device, describe, gpu_memory
 
-    device = settings.setdefault("device", "cuda" if has_gpu() else "cpu")
+    device = settings["device"] = settings.get("device") or default_device()
     settings.setdefault("generator", "vllm" if device == "cuda" and python_with_vllm() else "transformers")
     served = _described(settings) if settings.get("vllm_server") else None
     settings = MACHINE[device] | ({"model": served.name} if served else {}) | settings

@@ -2,8 +2,6 @@
 
 import math
 import os
-import shutil
-import subprocess
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -12,6 +10,7 @@ from typing import Any
 
 from upslope.buffers.records import Prompt
 from upslope.envs.errors import UserError
+from upslope.envs.machine import nvidia_driver
 from upslope.envs.verify import cluster
 from upslope.rl import options, registry
 from upslope.rl.config import Config, as_settings
@@ -87,8 +86,6 @@ def _scoring(problem: Problem, replies: int, trials: int) -> dict[str, Any]:
 def _gpu(config: Config, learns: bool) -> dict[str, Any]:
     from upslope.rl.training import model
 
-    query = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
-    driver = subprocess.run(query, capture_output=True, text=True).stdout.split()[:1] if shutil.which(query[0]) else []
     division = memory_plan.divide(
         model.describe(config.model or ""), config.pick(memory_plan.Settings), learns, model.gpu_memory()[0]
     )
@@ -97,7 +94,7 @@ def _gpu(config: Config, learns: bool) -> dict[str, Any]:
     name, cuda = model.gpu_and_cuda()
     return {
         "device": name,
-        "driver": " ".join([*driver, f"CUDA {cuda}"]),
+        "driver": f"{nvidia_driver() or ''} CUDA {cuda}".strip(),
         "memory": memory,
     }
 

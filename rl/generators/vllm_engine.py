@@ -87,13 +87,8 @@ class VllmEngine:
         body: dict[str, Any] = {"model": self.name, "prompt": job.prompt, "max_tokens": job.limit, "seed": job.seed}
         body |= {"stop": list(job.stop), "stop_token_ids": sorted(self.ends), "logprobs": 0, "return_token_ids": True}
         # A server takes its defaults from the model's makers, and any filter would bias the importance correction.
-        body |= {
-            "temperature": job.temperature or self.temperature,
-            "top_p": 1,
-            "top_k": 0,
-            "min_p": 0,
-            "repetition_penalty": 1,
-        }
+        body |= {"temperature": job.temperature or self.temperature, "top_p": 1, "top_k": 0, "min_p": 0}
+        body |= {"repetition_penalty": 1, "presence_penalty": 0, "frequency_penalty": 0}
         choice: Choice = self.client.ask("completions", body, Completion).choices[0]
         return Sample(choice.token_ids, choice.logprobs.token_logprobs, ended=choice.finish_reason == "stop")
 

@@ -6,10 +6,11 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, median
 from typing import Any
 
 from upslope.buffers import stats
+from upslope.buffers.records import Attempt
 from upslope.envs.errors import UserError
 from upslope.envs.outcome import Status
 from upslope.rl.config import as_settings
@@ -47,6 +48,15 @@ def tracked(run: Run) -> Iterator[Callable[[Progress | str], None]]:
         yield track
 
 
+def _variety_and_gains(run: Run, task: str, replies: Sequence[Attempt]) -> dict[str, float]:
+    """These fall if training collapses into one safe, timid edit, even while the improving share rises."""
+    valid = [each for each in replies if each.fitness is not None]
+    parents = {id: run.db.attempt(id or 0).fitness or 0.0 for id in {each.parent for each in valid}}
+    gains = [gain for each in valid if (gain := (each.fitness or 0.0) - parents[each.parent]) > 0]
+    figures = {f"variety/{task}": len({run.db.behaviour(each.id) for each in valid}) / len(replies)} if replies else {}
+    return figures | ({f"median_gain/{task}": median(gains), f"best_gain/{task}": max(gains)} if gains else {})
+
+
 def _metrics(run: Run, progress: Progress) -> dict[str, Any]:
     replies = [attempt for attempt in run.db.step(progress.step) if attempt.origin == "reply"]
     figures: dict[str, Any] = {f"best_score/{id}": score for id, score in progress.best.items()}
@@ -56,6 +66,8 @@ def _metrics(run: Run, progress: Progress) -> dict[str, Any]:
         "reward": fmean(reply.reward or 0.0 for reply in replies),
         "reply_tokens": fmean(reply.tokens for reply in replies),
     }
+    for task in run.tasks:
+        figures |= _variety_and_gains(run, task.id, [each for each in replies if each.task == task.id])
     figures |= stats.training(run.db, progress.step)
     return {name: value for name, value in figures.items() if value is not None}
 

@@ -11,7 +11,7 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM, GenerationConfig
 
 from upslope.envs.errors import MachineError, UserError
-from upslope.envs.machine import usable_cores
+from upslope.envs.machine import nvidia_driver, usable_cores
 from upslope.rl.config import template_variables
 from upslope.rl.training import kernels, prefix_attention
 from upslope.rl.training.chat import Chat, loading
@@ -36,6 +36,20 @@ def chat_for(settings: ModelSettings) -> Chat:
 
 def has_gpu() -> bool:
     return torch.cuda.is_available()
+
+
+def default_device() -> str:
+    """A GPU that PyTorch cannot use is an error, as a run on the CPU would silently get a far smaller model."""
+    if has_gpu():
+        return "cuda"
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") or not (driver := nvidia_driver()):
+        return "cpu"
+    build = f"CUDA {torch.version.cuda}" if torch.version.cuda else "CPUs alone"
+    raise UserError(
+        f"This machine has an NVIDIA GPU with driver {driver}, but PyTorch {torch.__version__}, which is built for "
+        f"{build}, cannot use it. Update the driver, or install a PyTorch for the CUDA version that `nvidia-smi` "
+        "shows. `--device cpu` runs without the GPU."
+    )
 
 
 def gpu_memory() -> tuple[int, int]:

@@ -120,7 +120,9 @@ tests:
 @pytest.fixture
 def picky_server():
     """It has nothing to say when it is asked for a rewrite."""
-    with chat_server(lambda body: guess_again(body) if "nothing else" in body["messages"][0]["content"] else "") as server:
+    with chat_server(
+        lambda body: guess_again(body) if "nothing else" in body["messages"][0]["content"] else ""
+    ) as server:
         yield server
 
 

@@ -74,3 +74,16 @@ def test_as_many_rounds_of_tuning_as_fit_into_a_step_are_accepted():
     with pytest.raises(UserError, match="--parents and --tune-rounds together"):
         api.search("hadamard", out="run", **wide)
     assert api.search("hadamard", out="run", fit_trials=0, prune_trials=0, polish_trials=0, **wide)["step"] == 0
+
+
+def test_a_gpu_that_torch_cannot_use_is_never_passed_over_in_silence(tiny, tmp_path, monkeypatch):
+    (smi := tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 470.82.01\n")
+    smi.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+    with pytest.raises(UserError, match=r"driver 470\.82\.01, but PyTorch .* `--device cpu`"):
+        defaults.complete({"model": str(tiny)}, True)
+    assert defaults.complete({"model": str(tiny), "device": "cpu"}, True).device == "cpu"
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert defaults.complete({"model": str(tiny)}, True).device == "cpu"

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 import pytest
-from helpers import as_json, upslope
+from helpers import as_json, history, upslope
 
 
 def scalars(tag):
@@ -21,6 +21,10 @@ def test_a_search_reports_to_tensorboard_and_wandb_only_when_asked(guess, server
     summary = as_json(*command, "--steps", 3, "--report-to", "tensorboard", "wandb", env=offline)
     assert scalars("train/best_score/guess")[1:] == [(3, pytest.approx(summary["best_score"]))]
     assert b"best_score/guess" in next(Path("run/wandb").glob("offline-*/*.wandb")).read_bytes()
+    rows = {row[0]: row for row in history(Path("run"))}
+    valid = [row for id, row in rows.items() if id // 10**8 == 2 and row[5] == "ok"]
+    assert scalars("train/variety/guess")[0] == (2, pytest.approx(len({row[6] for row in valid}) / 32))
+    assert scalars("train/best_gain/guess")[0] == (2, pytest.approx(max(row[6] - rows[row[1]][6] for row in valid)))
 
     # A continued run goes on with the same curves and the same W&B run. It may have one tracker alone.
     upslope(*command, "--steps", 4, "--report-to", "tensorboard")

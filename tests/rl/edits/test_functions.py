@@ -42,7 +42,9 @@ def test_a_search_comes_to_ask_for_what_pays_on_each_task_and_tiny_gains_do_not_
         pays = (REWRITE if "# second" in prompt else ADD) in prompt
         return f"```\ndef guess():\n    return {0.5 * pays + 0.1 + 1e-9 * next(numbers)}\n```"
 
-    tasks = [make_task(tmp_path / name, seed=f"# {name}\ndef guess():\n    return 0.1\n") for name in ("first", "second")]
+    tasks = [
+        make_task(tmp_path / name, seed=f"# {name}\ndef guess():\n    return 0.1\n") for name in ("first", "second")
+    ]
     with chat_server(answer) as server:
         api.search(tasks, endpoint=server.url, sampler="seeds", steps=8, parents=8, samples=2, out="run")
     with api.open_run("run") as run:
