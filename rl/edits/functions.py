@@ -17,13 +17,13 @@ from upslope.rl.types import Edit
 
 BRIEFLY = " Reply with one fenced code block and nothing else. Put in it only {}, without comments or usage examples."
 CHANGED = BRIEFLY.format("the functions that you change or add, each whole")
+NAMED = " `{name}`. Keep its arguments, and change no other function."
 # Each request's first words, by which it is recognised in stored prompts, and its rest.
 REQUESTS = {
     "Improve the program's score.": "{scope}" + CHANGED,
     "Improve the program's score with one small change.": "{scope}" + CHANGED,
     "Improve the program's score by adding one step or term that it lacks.": "{scope}" + CHANGED,
-    "Improve the program's score by rewriting the function": " `{name}`. Keep its arguments, and change no other function."
-    + BRIEFLY.format("that function"),
+    "Improve the program's score by rewriting the function": NAMED + BRIEFLY.format("that function"),
 }
 REMEMBERED_REPLIES = 256
 
