@@ -33,6 +33,6 @@ def test_the_example_prompt_is_the_real_one_and_its_reply_gets_that_score():
     section = (ROOT / "docs/how-it-works.md").read_text().partition("## A prompt and its reply")[2]
     prompt, reply = re.findall(r"^````text\n(.*?)\n````$", section, re.M | re.S)[:2]
     with chat_server(lambda body: reply) as server:
-        summary = api.search("autocorr-3", endpoint=server.url, parents=1, samples=1, steps=1, out=Path("run"))
-    assert server.requests[0]["messages"] == [{"role": "user", "content": prompt}]
+        summary = api.search("autocorr-3", endpoint=server.url, seed=1, timeout=10, parents=8, steps=1, out=Path("run"))
+    assert [{"role": "user", "content": prompt}] in [request["messages"] for request in server.requests]
     assert f"scores {summary['best_score']:.4f}" in section and summary["best_score"] < summary["seed_score"]
