@@ -3,7 +3,7 @@
     python benchmarks/sampling.py
     python benchmarks/sampling.py --endpoint http://127.0.0.1:8000/v1
 
-The prompts are those of four tasks' seeds. The replies have fixed lengths, as uneven as real ones but shorter.
+The prompts are those of four tasks' seeds. The replies have fixed, uneven lengths, shorter than real ones.
 A server must take tokens as its prompt, and `ignore_eos`, as vLLM and llama.cpp do.
 """
 
@@ -28,7 +28,7 @@ from upslope.rl.prompts.prompter import QuestionWriter
 from upslope.rl.training.model import Model, ModelSettings, chat_for
 
 SAMPLES = 8
-MEDIAN_TOKENS, SPREAD = 28, 0.6  # The spread of the lengths' logarithms is that of SmolLM3-3B's replies.
+MEDIAN_TOKENS, SPREAD = 28, 0.6  # Of a log-normal distribution, chosen by eye.
 
 
 def jobs_for(config: Config) -> dict[int, Job]:
