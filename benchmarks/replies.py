@@ -27,7 +27,7 @@ from common import OURS, Result, output_of
 from upslope import api
 from upslope.buffers.fingerprint import fingerprint
 from upslope.buffers.records import TRUNCATED
-from upslope.rl.edits import reader
+from upslope.rl import options, registry
 from upslope.rl.edits.applying import child_source
 
 TASKS = ["circle-packing", "autocorr-3", "bin-packing", "contraction"]
@@ -50,15 +50,14 @@ def ours(edit: str, tasks: list[str], seed: int, folder: Path, settings: dict[st
 
 def read_again(folder: Path, task: str) -> Iterator[Result]:
     with api.open_run(folder) as run, api.judge(task, timeout=LIMITS["timeout"]) as verifier:
+        edit_format = registry.load("edit", run.run.config.edit).build(options.offered(run.run.config))
         seen = {fingerprint(verifier.task.seed)}
         for stored in run.attempts(task=task, origin="reply"):
             parent = run.get(stored.parent or 0)
             reply = api.Reply(stored.reply or "", stored.tokens, truncated=stored.feedback == TRUNCATED)
             result = Result(stored.tokens, False, None, None, parent.origin == "seed", stored.step)
             try:
-                source = child_source(
-                    reader.edit_for(verifier.task, parent.source or "", ""), parent.program, reply, Random(0)
-                )
+                source = child_source(edit_format(verifier.task, parent, Random(0)), parent.program, reply, Random(0))
             except api.NoEdit:
                 yield result
                 continue
