@@ -6,6 +6,7 @@ import sqlite3
 from array import array
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,10 +14,11 @@ import msgspec
 from msgspec.structs import astuple, replace
 
 from upslope.buffers import schema
-from upslope.buffers.fingerprint import fingerprint, is_deterministic
+from upslope.buffers.fingerprint import fingerprint_of, is_deterministic
 from upslope.buffers.records import LAST_STEP, MAX_WIDTH, Attempt, Details, Key, Rollout, Seconds, Turns
 from upslope.envs import files
 from upslope.envs.outcome import Outcome, Split, Status
+from upslope.envs.task import Task
 
 END = Key(LAST_STEP)
 STEP = f"id / {Key(1).id}"  # An attempt's step, in SQL.
@@ -97,14 +99,14 @@ class Database:
                 originals.update(marked)
         return originals
 
-    def retake_fingerprints(self, task: str, suffix: str) -> None:
+    def retake_fingerprints(self, task: Task) -> None:
         """Used after an upgrade. A program that did not parse keeps its old one, so that it can be tried again."""
-        self.sql.create_function("fingerprint_of", 2, fingerprint)
+        self.sql.create_function("fingerprint_of", 1, partial(fingerprint_of, task))
         with self.sql:
             self.sql.execute(
-                "UPDATE attempts SET fingerprint = fingerprint_of(source, ?) WHERE task = ? "
+                "UPDATE attempts SET fingerprint = fingerprint_of(source) WHERE task = ? "
                 "AND fingerprint IS NOT NULL AND twin IS NULL AND NOT instr(feedback, 'SyntaxError')",
-                (suffix, task),
+                (task.id,),
             )
 
     def finish(self, attempt: Attempt, outcome: Outcome, fitness: float | None, keep: bool = False) -> Attempt:

@@ -4,10 +4,12 @@ import ast
 import hashlib
 import re
 from functools import cache
+from pathlib import PurePath
 from typing import Any
 
-from upslope.envs import blocks
+from upslope.envs import blocks, fileset
 from upslope.envs.program import is_variation
+from upslope.envs.task import Task
 
 CLOCKS_AND_ENTROPY = {"secrets", "uuid", "time", "timeit", "datetime", "urandom", "SystemRandom", "getpid"}
 SOURCES_OF_CHANCE = CLOCKS_AND_ENTROPY | {"random"}
@@ -23,6 +25,21 @@ def fingerprint(source: str, suffix: str = ".py") -> bytes:
     data = found[0] if (found := DATA_LINE.match(source)) else ""
     text = data + _canonical(source[len(data) :]) if suffix == ".py" else _without_comments(source, suffix)
     return hashlib.blake2b(text.encode(errors="replace"), digest_size=16).digest()
+
+
+def fingerprint_of(task: Task, source: str) -> bytes:
+    """For a repository, this covers the files that now do something else than the original's."""
+    if not task.files:
+        return fingerprint(source, task.suffix)
+    try:
+        changed = fileset.changed_files(task, source)
+    except ValueError:  # The verifier will refuse it.
+        return fingerprint(source, ".txt")
+    digests = {path: fingerprint(text, PurePath(path).suffix) for path, text in changed.items()}
+    differing = [
+        each for each in digests.items() if each[1] != fingerprint(task.files[each[0]], PurePath(each[0]).suffix)
+    ]
+    return hashlib.blake2b(repr(differing).encode(), digest_size=16).digest()
 
 
 def is_deterministic(source: str) -> bool:

@@ -3,17 +3,18 @@
 import math
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from random import Random
 from typing import Any
 
 import msgspec
 
-from upslope.buffers import state, stats
+from upslope.buffers import pareto, state, stats
 from upslope.buffers.database import Database
 from upslope.buffers.records import Attempt, Key, random_for
 from upslope.buffers.samplers import Entry, Sampler
 from upslope.envs.errors import UserError
+from upslope.envs.task import Task
 
 PROGRESS = 0.01  # The least gain that ends a stall, as a share of the gain over the seed.
 
@@ -24,6 +25,7 @@ class Standings:
 
     seed: float
     seen: list[float]  # Each once, in rising order. A refiner's trials are left out.
+    front: pareto.Front = field(default_factory=list)  # Only for a task with several objectives.
 
     @property
     def gain(self) -> float:
@@ -47,7 +49,9 @@ class Population:
         new_sampler: Callable[[str], Sampler],
         can_be_parent: Callable[[Attempt], bool],
         restart_after: int,
+        with_objectives: Sequence[Task] = (),
     ) -> None:
+        self.with_objectives = {task.id: task for task in with_objectives}
         self.db, self.tasks = db, tasks
         self.new_sampler, self.can_be_parent, self.restart_after = new_sampler, can_be_parent, restart_after
         self.seeds = {task: db.attempt(Key(0, group).id) for group, task in enumerate(tasks)}
@@ -113,12 +117,19 @@ class Population:
             if any(attempt.fitness is None for attempt in revised) and (best := self.db.confirmed_best(task)):
                 self.samplers[task].remove(best.id)
                 self._add(best)
+            # A program that has lost its place on the front may have hidden others.
+            for _, id in self.standings[task].front:
+                if not 0 < Key.of(id).step <= self.stalls[task].since:
+                    self.samplers[task].remove(id)
+                    self._add(self.get(id))
         for task in dict.fromkeys(attempt.task for attempt in newcomers):
             self._restart_if_stalled(task)
 
     def _standings(self, task: str, including_open_step: bool = False) -> Standings:
         seen = stats.distinct_fitnesses(self.db, task, including_open_step)
-        return Standings(self.seeds[task].fitness or 0.0, seen)
+        described = self.with_objectives.get(task)
+        front = stats.front(self.db, described, including_open_step) if described else []
+        return Standings(self.seeds[task].fitness or 0.0, seen, front)
 
     def _add(self, attempt: Attempt) -> None:
         if (fitness := attempt.fitness) is None:
@@ -127,13 +138,17 @@ class Population:
         place = bisect_left(standings.seen, fitness)
         if attempt.origin != "tuned" and standings.seen[place : place + 1] != [fitness]:
             standings.seen.insert(place, fitness)
+        described = self.with_objectives.get(task)
+        point = pareto.point_of(described.spec.objectives, attempt.score, attempt.metrics) if described else None
+        if point:
+            standings.front = pareto.with_point(standings.front, point, attempt.id)
         if not self.can_be_parent(attempt):
             return
         # A task without a seed starts from an empty program, which is of no use once a real one scores better.
         if attempt.step and fitness > standings.seed and not self.seeds[task].source:
             sampler.remove(self.seeds[task].id)
         length, behaviour = len(attempt.program.code), self.db.behaviour(attempt.id)
-        sampler.add(Entry(attempt.id, fitness, length, attempt.origin, attempt.parent, behaviour))
+        sampler.add(Entry(attempt.id, fitness, length, attempt.origin, attempt.parent, behaviour, point))
         stall = self.stalls[task]
         if fitness > stall.fitness + PROGRESS * (stall.fitness - standings.seed):
             self.stalls[task] = Stall(fitness, -1, stall.since)

@@ -6,10 +6,12 @@ from typing import NamedTuple
 
 import msgspec
 
+from upslope.buffers import pareto
 from upslope.buffers.database import STEP, Database
 from upslope.buffers.records import MAX_WIDTH, Attempt, Key, Seconds, Step
 from upslope.envs.outcome import Status
 from upslope.envs.program import START_GLOB, VARIATION_GLOB
+from upslope.envs.task import Task
 
 
 def closed_replies(db: Database) -> int:
@@ -93,6 +95,17 @@ def distinct_fitnesses(db: Database, task: str, including_open_step: bool = Fals
                WHERE task = ? AND fitness IS NOT NULL AND id < ? AND origin != 'tuned' ORDER BY fitness"""
     end = Key(db.last_step() + 1 + including_open_step).id
     return [fitness for (fitness,) in db.sql.execute(query, (task, end))]
+
+
+def front(db: Database, task: Task, including_open_step: bool = False) -> pareto.Front:
+    """The Pareto front of the closed steps. It is empty for a task without objectives."""
+    if not (objectives := task.spec.objectives):
+        return []
+    query = """SELECT id, score, json_extract(value, '$.metrics') FROM attempts LEFT JOIN details USING (id)
+               WHERE task = ? AND fitness IS NOT NULL AND id < ?"""
+    rows = db.sql.execute(query, (task.id, Key(max(db.last_step(), 0) + 1 + including_open_step).id))
+    points = ((pareto.point_of(objectives, score, msgspec.json.decode(text or "{}")), id) for id, score, text in rows)
+    return pareto.front_of((point, id) for point, id in points if point)
 
 
 def top_fitness_by_step(db: Database, task: str, confirmed: bool) -> dict[int, float]:

@@ -66,12 +66,12 @@ def load_task(
     data_files = list(dict.fromkeys(file for path in data for file in _data_files(path)))
     task = reader.load(folder, params, data_files)
     if data_files and not task.data:
-        raise UserError(f"The task {task.id} takes no --data: its evaluator brings its own.")
+        raise UserError(f"The task {task.id} takes no --data: it brings its own.")
 
     defaults = task.spec.params
     values = defaults | {key: _parameter(task.spec, key, params[key]) for key in defaults if key in params}
     spec = replace(task.spec, params=values)
-    if not task.is_protected:
+    if task.has_sandboxed_evaluator:
         spec = sandboxed.apply_common_params(spec)
     if data_files or spec.params != defaults:
         spec = replace(spec, known=Known())  # The reference scores hold for the default problem only.
@@ -96,7 +96,7 @@ def _find(name: str, start: Path, format: str | None) -> tuple[Path, Format]:
         raise UserError(f"{name} is not a task folder: the format {format} does not recognise it.")
     raise UserError(
         f"{name} is not a task folder: one holds task.toml, seed.py and evaluate.py, "
-        "or is in the format of Frontier-CS, OpenEvolve or ShinkaEvolve."
+        "or is in the format of Frontier-CS, Harbor, OpenEvolve or ShinkaEvolve."
     )
 
 

@@ -15,6 +15,7 @@ from upslope.envs.errors import UserError
 
 BUILT_IN = Path(__file__).with_name("tasks")
 MAX_PROGRAM_CHARS = 200_000
+PATCH = "change.patch"
 
 # The adapters that work the score out where the program cannot reach. The others run the evaluator in the sandbox,
 # together with the program. The list is here, and not in the formats, because stored tasks hold only the name.
@@ -22,6 +23,11 @@ PROTECTED_ADAPTERS = ("algorithmic",)
 UNPROTECTED = (
     "The evaluator of {} loads the program into its own process. The sandbox protects this machine, but not the score: "
     "a program could forge it. Read the best program before you rely on it."
+)
+
+MEASURED = (
+    "The score of {} is a number that its own command prints, so it is only as safe as that command: edited code that "
+    "runs within it could print any number. Read the best change before you rely on it."
 )
 
 Seconds = Annotated[float, msgspec.Meta(gt=0, le=1e6)]
@@ -73,6 +79,32 @@ class Advice(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     weight: Annotated[float, msgspec.Meta(gt=0, le=1e6)] = 1.0
 
 
+class Repository(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """Code of several files, which is scored by its own shell commands."""
+
+    path: str
+    edit: Annotated[list[str], msgspec.Meta(min_length=1)]  # Patterns for the files that may change.
+    setup: str = ""  # It runs once, before the original is built.
+    build: str = ""
+    test: str = ""
+    time: str = ""  # The score is how many times as fast as the original this runs.
+    measure: str = ""  # Or else the score is a number that this prints.
+    any_output: bool = False  # Whether the timed command may print something else than it does for the original.
+    include: list[str] = []  # Patterns for files that the commands need although Git ignores them.
+
+    def __post_init__(self) -> None:
+        if bool(self.time) == bool(self.measure):
+            raise ValueError("a repository needs either `time` or `measure`")
+
+    @property
+    def command(self) -> str:
+        return self.time or self.measure
+
+    @property
+    def checks_output(self) -> bool:
+        return bool(self.time) and not self.any_output
+
+
 class Spec(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """The content of task.toml."""
 
@@ -95,6 +127,8 @@ class Spec(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     allowed: dict[str, list[Any] | Range] = {}  # The values that each parameter may take.
     known: Known = Known()
     advice: list[Advice] = []
+    objectives: dict[str, Literal["max", "min"]] = {}  # Metrics, or `score`, whose Pareto front the search keeps.
+    repository: Repository | None = None
 
 
 class Task(msgspec.Struct, frozen=True):
@@ -120,6 +154,7 @@ class Task(msgspec.Struct, frozen=True):
     notes: list[str] = []  # Messages for the user about how it was read.
 
     format: str | None = None  # The format that the user named to read it with, which is needed to load it again.
+    files: dict[str, str] = {}  # A repository's editable files as they were. Its programs are patches against these.
 
     @property
     def statement(self) -> str:
@@ -139,9 +174,32 @@ class Task(msgspec.Struct, frozen=True):
         return self.spec.language == "python"
 
     @property
+    def is_timed(self) -> bool:
+        """Whether a score is a speed-up over the seed, and so a ratio."""
+        return bool(self.spec.repository and self.spec.repository.time)
+
+    @property
+    def is_own_repository(self) -> bool:
+        return self.adapter == "repository"
+
+    @property
+    def program_name(self) -> str:
+        """The name of a program's file."""
+        return PATCH if self.files else f"program{self.suffix}"
+
+    @property
+    def has_sandboxed_evaluator(self) -> bool:
+        """Whether another tool's evaluator runs in the sandbox, and loads the program into its own process."""
+        return self.adapter is not None and self.adapter not in PROTECTED_ADAPTERS and not self.files
+
+    @property
+    def forgery_warning(self) -> str:
+        return (MEASURED if self.files else UNPROTECTED).format(self.id)
+
+    @property
     def is_protected(self) -> bool:
         """Whether the score is worked out where the program cannot reach, so that it cannot be forged."""
-        return self.adapter is None or self.adapter in PROTECTED_ADAPTERS
+        return self.is_timed if self.files else not self.has_sandboxed_evaluator
 
     @property
     def has_user_format(self) -> bool:
@@ -151,7 +209,7 @@ class Task(msgspec.Struct, frozen=True):
     @property
     def remarks(self) -> list[str]:
         """What the user should be told about this task before a run."""
-        return [*self.notes, *([] if self.is_protected else [UNPROTECTED.format(self.id)])]
+        return [*self.notes, *([] if self.is_protected else [self.forgery_warning])]
 
     @property
     def name(self) -> str:

@@ -45,7 +45,10 @@ class Assembly:
         self.initial: dict[str, dict[str, bytes]] = {}  # The attributes of the user's plug-ins, as they were built.
 
         can_edit = getattr(self._build("edit").instance, "can_edit", lambda program: True)
-        self.population = Population(run.db, list(verifiers), self._new_sampler, can_edit, config.restart_after)
+        with_objectives = [task for task in run.tasks if task.spec.objectives]
+        self.population = Population(
+            run.db, list(verifiers), self._new_sampler, can_edit, config.restart_after, with_objectives
+        )
         self.offered["programs"] = self.population
         self.recorder = Recorder(self.scorer, self.population, partial(confirm, run, verifiers), self._states)
 

@@ -97,6 +97,8 @@ def _with_preset(given: Settings, model: ModelInfo, limit: Settings, problems: S
         carried = options.checked(problems[0].task.settings, f"The config of {problems[0].task.id}")
     longest_reply = min(carried.pop("reply_tokens", Config().reply_tokens), preset.pop("reply_tokens", 1 << 30))
     settings = {"preset": name} | carried | preset
+    if problems and all(problem.task.spec.objectives for problem in problems) and not given.get("strategy"):
+        settings |= {"sampler": "pareto", "reward": "pareto"}
     limit = {key: settings.pop(key) for key in settings.keys() & LIMITS} or limit
     settings |= ({} if given.keys() & LIMITS else limit) | given
     config = as_config(settings)

@@ -31,7 +31,7 @@ KINDS = {
     ),
     "prompt": Kind(
         ("task", "parent", "others"),
-        each_call=("random", "code", "prefill", "notes", "fits"),
+        each_call=("random", "code", "prefill", "notes", "fits", "instructions"),
         services=("tasks", "programs", "solution", "policy", "open_generator", "problems"),
         methods={"questions": ("parents",)},
     ),
@@ -47,6 +47,7 @@ BUILT_IN = {
         "diverse": "upslope.buffers.samplers.rank:Diverse",
         "islands": "upslope.buffers.samplers.islands:Islands",
         "puct": "upslope.buffers.samplers.puct:Puct",
+        "pareto": "upslope.buffers.samplers.pareto:Pareto",
         "seeds": "upslope.buffers.samplers.seeds:Seeds",
         "imported": "upslope.buffers.samplers.imported:Imported",
     },
@@ -60,6 +61,7 @@ BUILT_IN = {
     "refiner": {"none": "upslope.rl.refining:none"},
     "reward": {
         "rank": "upslope.rl.rewards.rank:reward",
+        "pareto": "upslope.rl.rewards.pareto:reward",
         "gain": "upslope.rl.rewards.gain:gain",
         "progress": "upslope.rl.rewards.gain:progress",
         "score": "upslope.rl.rewards.score:ScoreReward",

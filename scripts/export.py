@@ -35,4 +35,5 @@ def run(args: argparse.Namespace) -> Answer:
             again = f"The program gets {'the same' if same else repr(task['rescored'])} when rescored."
         lines.append(f"{id}: {score_of(task, 'best')}. {again}")
         lines += [f"  {label}: {scores}" for label, scores in other_scores(task)]
+        lines += [f"  Pareto front: {task['pareto']}"] if "pareto" in task else []
     return Answer(result, "\n".join([*lines, *(f"{form}: {result[form]}" for form in FORMS if form in result)]))

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from upslope import flags
 from upslope.rl import options
 from upslope.rl.config import IDEATION
-from upslope.terminal import Answer, duration, other_scores, say, score_of, table, warnings
+from upslope.terminal import Answer, duration, front, other_scores, say, score_of, table, warnings
 
 if TYPE_CHECKING:
     from upslope.rl.runs.budget import Progress
@@ -81,6 +81,6 @@ def closing(summary: dict[str, Any]) -> str:
     for id, task in summary["tasks"].items():
         best = f"Best {'verified' if task['score_protected'] else 'reported'} score on {id}"
         lines += [*warnings(task), f"{best}: {score_of(task, 'best')}. The seed's: {score_of(task, 'seed')}."]
-        lines += [f"  {label}: {scores}" for label, scores in other_scores(task)]
+        lines += [f"  {label}: {scores}" for label, scores in (*other_scores(task), *front(task)[:1])]
     adapter = f", and the adapter in {summary['checkpoint']}" if summary["checkpoint"] else ""
     return "\n".join([*lines, f"The best program and its result are in {summary['best']}{adapter}."])

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from upslope.rl.runs.run import Run, is_running
-from upslope.terminal import Answer, diversity, duration, other_scores, score_of, table, warnings
+from upslope.terminal import Answer, diversity, duration, front, other_scores, score_of, table, warnings
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,7 +31,7 @@ def run(args: argparse.Namespace) -> Answer:
         *(
             row
             for id, task in summary["tasks"].items()
-            for row in ([id, _scores(task)], *other_scores(task), diversity(task))
+            for row in ([id, _scores(task)], *other_scores(task), *front(task), diversity(task))
         ),
         ["tokens", f"{summary['tokens']:,}"],
         ["time", f"{duration(sum(seconds.values()))} ({parts})"],

@@ -6,6 +6,7 @@ import sys
 from typing import Any, NamedTuple, TextIO
 
 CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+FRONT_ROWS = 8
 
 
 class Answer(NamedTuple):
@@ -52,9 +53,25 @@ def diversity(task: dict[str, Any]) -> list[str]:
     ]
 
 
+def front(task: dict[str, Any]) -> list[list[str]]:
+    """Rows for a Pareto front. Of a long one, they show both ends and some programs between them."""
+    records = task.get("pareto", [])
+    places = sorted({round(n * (len(records) - 1) / (FRONT_ROWS - 1)) for n in range(FRONT_ROWS)}) if records else []
+    rows = [["Pareto front", f"{len(records):,} programs"]] if records else []
+    for record in (records[place] for place in places):
+        values = record["metrics"] | {"score": record["score"]}
+        rows.append(
+            [f"  attempt {record['id']}", ", ".join(f"{name} {values[name]:.6g}" for name in task["objectives"])]
+        )
+    return rows
+
+
 def score_of(scores: dict[str, Any], which: str) -> str:
     """The best program's score or the seed's, with its spread if it is a mean."""
     score, spread = scores[f"{which}_score"], scores[f"{which}_spread"]
+    if interval := scores.get(f"{which}_interval"):
+        runs = scores[f"{which}_runs"]
+        return f"{score:.4g} times as fast (95% interval {interval[0]:.4g} to {interval[1]:.4g}, {runs} pairs of runs)"
     if spread is None:
         return repr(score)
     return f"{score:.6g} (mean of {scores[f'{which}_runs']} runs, standard deviation {spread:.2g})"

@@ -21,6 +21,7 @@ class Entry(NamedTuple):
     origin: Origin = "reply"
     parent: int | None = None
     behaviour: str = ""  # Programs with the same score on every instance have the same behaviour.
+    point: tuple[float, ...] | None = None  # Its objectives, if its task has several. Higher is better in each.
 
     @property
     def is_initial(self) -> bool:

@@ -1,14 +1,14 @@
 """Task formats: the ways in which a folder can describe a task.
 
 protocol.py says what a format provides. native.py reads our own folders, and user.py wraps a format that a user wrote.
-The modules in `ADAPTERS` read other tools' folders as they are.
+The modules in `ADAPTERS` read other tools' folders as they are, and so does harbor.py.
 """
 
 import re
 from pathlib import Path
 
 from upslope.envs.errors import UserError, suggest
-from upslope.envs.formats import algorithmic, native, openevolve, research, shinka, user
+from upslope.envs.formats import algorithmic, harbor, native, openevolve, research, shinka, user
 from upslope.envs.formats.protocol import Adapter, Format
 from upslope.envs.outcome import Outcome, Status
 from upslope.envs.task import BUILT_IN, Task
@@ -26,8 +26,12 @@ def named(name: str) -> Format:
     """The format for a built-in name, `module:name` or `file.py:name`."""
     if name in ADAPTERS:
         return ADAPTERS[name]
+    if name == "harbor":
+        return harbor
     if ":" not in name:
-        raise UserError(f"There is no format '{name}'. {suggest(name, ADAPTERS)} Name your own as FILE.py:NAME.")
+        raise UserError(
+            f"There is no format '{name}'. {suggest(name, [*ADAPTERS, 'harbor'])} Name your own as FILE.py:NAME."
+        )
     return user.UserFormat(name)
 
 
@@ -39,7 +43,7 @@ def format_of(folder: Path, chosen: Format | None = None) -> Format | None:
     """
     if not folder.is_dir():
         return None
-    candidates: list[Format] = [native, *ADAPTERS.values()]
+    candidates: list[Format] = [harbor, native, *ADAPTERS.values()]  # Harbor has a task.toml of its own.
     if chosen is not None and not folder.resolve().is_relative_to(BUILT_IN.resolve()):
         candidates = [chosen, native]
     return next((each for each in candidates if each.recognises(folder)), None)

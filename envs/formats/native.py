@@ -8,8 +8,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from upslope.envs import files
+from upslope.envs import files, fileset
 from upslope.envs.errors import UserError, suggest
+from upslope.envs.formats import repository
 from upslope.envs.task import BUILT_IN, Spec, Task, built_in_ids, read_seed
 
 
@@ -19,19 +20,22 @@ def recognises(folder: Path) -> bool:
 
 def load(folder: Path, params: Mapping[str, Any], data: list[str]) -> Task:
     table, folders = _read_table(folder, [])
-    spec = make_spec(table, folders, str(folder / "task.toml"))
-    first_seed, verifier = find_file("seed.py", folders), find_file("evaluate.py", folders)
-    seed, *more_seeds = map(read_seed, [first_seed, *sorted(first_seed.parent.glob("seed_*.py"))])
-    return Task(folder.name, spec, seed, str(verifier), list(map(str, folders)), data, more_seeds)
+    where = str(folder / "task.toml")
+    if "repository" in table:
+        return repository.load(folder, make_spec(repository.with_defaults(table), folders, where))
+    first_seed = _find_seed(folders)
+    spec = make_spec({"language": fileset.language_of(first_seed.name)} | table, folders, where)
+    verifier, suffix = find_file("evaluate.py", folders), first_seed.suffix
+    seed, *more_seeds = map(read_seed, [first_seed, *sorted(first_seed.parent.glob(f"seed_*{suffix}"))])
+    return Task(folder.name, spec, seed, str(verifier), list(map(str, folders)), data, more_seeds, suffix=suffix)
 
 
 def make_spec(table: Mapping[str, Any], folders: list[Path], where: str) -> Spec:
     """Check the content of a task.toml, and find the files that it grants. `where` begins any error message."""
     spec = files.convert(table, Spec, where)
-    if spec.language != "python":
-        raise UserError(f"{where}: a native task's programs are in Python.")
     readable = [str(find_file(os.path.expanduser(path), folders).resolve()) for path in spec.grants.read]
-    return replace(spec, grants=replace(spec.grants, read=readable))
+    commands = spec.grants.commands or spec.language != "python"
+    return replace(spec, grants=replace(spec.grants, read=readable, commands=commands))
 
 
 def find_file(name: str, folders: list[Path]) -> Path:
@@ -40,6 +44,19 @@ def find_file(name: str, folders: list[Path]) -> Path:
         if (folder / name).exists():
             return folder / name
     raise UserError(f"The task folder {folders[0]} has no {name}.")
+
+
+def _find_seed(folders: list[Path]) -> Path:
+    """seed.py, or else a seed in another language. An editor's backup is none."""
+    for folder in folders:
+        found = [path for path in sorted(folder.glob("seed.*")) if path.stem == "seed" and path.suffix[1:].isalnum()]
+        if folder / "seed.py" in found:
+            return folder / "seed.py"
+        if len(found := [path for path in found if path.suffix not in (".bak", ".orig", ".o")]) > 1:
+            raise UserError(f"The task folder {folder} has several seeds: {found[0].name} and {found[1].name}.")
+        if found:
+            return found[0]
+    return find_file("seed.py", folders)
 
 
 def _read_table(folder: Path, seen: list[Path]) -> tuple[dict[str, Any], list[Path]]:

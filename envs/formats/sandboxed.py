@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from upslope.envs import files
+from upslope.envs import files, fileset
 from upslope.envs.errors import UserError
 from upslope.envs.formats.protocol import INSIDE
 from upslope.envs.outcome import Outcome, Status
@@ -20,7 +20,6 @@ from upslope.envs.task import Grants, Limits, Spec, Task, read_seed
 DRIVER = INSIDE / "evaluators.py"
 DEFAULT_STATEMENT = "Improve the program, so that its evaluator gives it a higher score."
 SCORE = "combined_score"  # The metric that is the score, for both OpenEvolve and ShinkaEvolve.
-LANGUAGES = {".py": "python", ".rs": "rust", ".cc": "cpp", ".jl": "julia", ".js": "javascript", ".txt": "text"}
 # These tasks have no task.toml to edit, so each gets parameters for what a user may need to change: the paths and
 # environment variables that the evaluator can read, the number of runs in one score, and the memory limit.
 COMMON_PARAMS: dict[str, Any] = {"read": [], "env": [], "repeats": 1, "memory_mb": 4096}
@@ -58,7 +57,7 @@ def make_task(
     spec = Spec(
         statement,
         "max",
-        language=LANGUAGES.get(suffix.lower(), suffix.lower()[1:]),
+        language=fileset.language_of(f"program{suffix}"),
         limits=Limits(seconds, processes=256, files_mb=1024, workers=workers),
         grants=Grants([str(INSIDE)], env=["PATH"], commands=True),
         params=params | COMMON_PARAMS,

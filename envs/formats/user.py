@@ -22,7 +22,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec.structs import replace
 
-from upslope.envs import plugins
+from upslope.envs import fileset, plugins
 from upslope.envs.errors import UserError
 from upslope.envs.formats import native
 from upslope.envs.formats.protocol import Format
@@ -42,7 +42,7 @@ def build_task(
 ) -> Task:
     """Describe a folder as a task that is scored like a native one, so that no program can forge its score.
 
-    `seed` is the text of the first Python program. `verifier` is a file that defines `evaluate(program)`, as a native
+    `seed` is the text of the first program. `verifier` is a file that defines `evaluate(program)`, as a native
     task's evaluate.py does, and many folders may share one. `data` names files for its `load_instances`. Relative paths
     start from `folder`, whose name is also the default `id`.
 
@@ -68,6 +68,7 @@ def build_task(
         str(verifier_file),
         list(map(str, folders)),
         list(map(str, data_files)),
+        suffix=fileset.suffix_of(str(spec.get("language", "python"))),
     )
 
 

@@ -20,7 +20,7 @@ from landlockpy import AccessFS, Scope
 from seccompy import ArgCmp, CmpOp
 
 from upslope.envs.sandbox.protocol import Policy
-from upslope.envs.task import Grants
+from upslope.envs.sandbox.supervising import CHANGING_MODES
 
 READ = AccessFS.READ_FILE | AccessFS.EXECUTE
 WRITE = (
@@ -53,6 +53,7 @@ HARMLESS = """
 IGNORED = """
     chmod fchmod fchmodat fchmodat2 chown fchown lchown fchownat utime utimes futimesat utimensat setsid setpgid
 """
+BUILDING = "flock getpgid getsid getpriority sched_getparam sched_getscheduler timerfd_create timerfd_settime"
 UNSUPPORTED = "listxattr llistxattr flistxattr getxattr lgetxattr fgetxattr setxattr lsetxattr fsetxattr"
 _NEW_NAMESPACES = 0x7E020000
 _SET_OWNER, _SET_OWNER_EX = 8, 15
@@ -76,11 +77,11 @@ class Confinement:
     def __init__(self, policy: Policy, scratch: Path, hidden: list[str]) -> None:
         self.prctl, self.gpu = ctypes.CDLL(None).prctl, policy.grants.gpu
         self.prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # The forkserver adopts orphans, so that it can wait for them.
-        # CUDA reserves terabytes of addresses, so with a GPU only monitor.py limits memory.
-        allowance = 1 << 62 if policy.grants.gpu else policy.limits.memory_mb << 20
+        # CUDA reserves terabytes of addresses, and so do the runtimes of some languages. Only monitor.py limits those.
+        allowance = 1 << 62 if policy.grants.gpu or policy.builds else policy.limits.memory_mb << 20
         self.address_space = psutil.Process().memory_info().vms + allowance
         self.files = _file_rules([Path(path).resolve() for path in hidden], scratch, policy)
-        self.calls = _call_rules(bool(self.files.scoped & Scope.SIGNAL), policy.grants)
+        self.calls = _call_rules(bool(self.files.scoped & Scope.SIGNAL), policy)
         assert self.calls.program  # Reading this compiles the filter now, instead of in every candidate.
 
     def enter(self) -> None:
@@ -120,7 +121,8 @@ def _file_rules(hidden: list[Path], scratch: Path, policy: Policy) -> landlockpy
         for path in Path("/dev").glob("nvidia*"):
             rules.allow_path(path, AccessFS.READ_FILE | AccessFS.WRITE_FILE | (rules.handled_fs & AccessFS.IOCTL_DEV))
     rules.allow_path(os.devnull, AccessFS.READ_FILE | AccessFS.WRITE_FILE)
-    rules.allow_path(scratch, WRITE | (READ | AccessFS.MAKE_SYM if grants.commands else AccessFS.READ_FILE))
+    for own in filter(None, (str(scratch), policy.workspace)):
+        rules.allow_path(own, WRITE | (READ | AccessFS.MAKE_SYM if grants.commands else AccessFS.READ_FILE))
     return rules
 
 
@@ -136,7 +138,8 @@ def _without(root: Path, hidden: list[Path]) -> Iterator[Path]:
             yield from _without(child, hidden)
 
 
-def _call_rules(signals_are_scoped: bool, grants: Grants) -> seccompy.Filter:
+def _call_rules(signals_are_scoped: bool, policy: Policy) -> seccompy.Filter:
+    grants = policy.grants
     rules = seccompy.Filter(default=seccompy.Action.ERRNO | errno.EPERM)
 
     def allow(name: str, *conditions: ArgCmp) -> None:
@@ -164,6 +167,12 @@ def _call_rules(signals_are_scoped: bool, grants: Grants) -> seccompy.Filter:
     if grants.commands:  # A link opens nothing new, because Landlock checks the file that it leads to.
         allow("symlink")
         allow("symlinkat")
+    if policy.builds:  # The forkserver intercepts changes of mode, so none of those is made as the candidate asks.
+        for name in (*CHANGING_MODES, *BUILDING.split()):
+            allow(name)
+        allow("socketpair", bits(1, 0xF, socket.SOCK_SEQPACKET))
+        for name in ("setresuid", "setresgid"):  # `make` sets them to what they are.
+            rules.errno(name, 0)
     if grants.gpu:  # The CUDA driver needs these. It listens on a local socket, but connecting stays forbidden.
         for name in ("ioctl", "memfd_create", "prctl", "set_mempolicy", "bind", "listen", "setsockopt"):
             allow(name)

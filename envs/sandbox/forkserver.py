@@ -20,7 +20,7 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 import msgspec
 import psutil
@@ -29,6 +29,9 @@ from upslope.envs.errors import UserError
 from upslope.envs.sandbox import candidate, monitor
 from upslope.envs.sandbox.channel import PLAIN_ENVIRONMENT, Channel, channel_to_parent, fork_by_default
 from upslope.envs.sandbox.protocol import ExitReport, Policy
+
+if TYPE_CHECKING:
+    from upslope.envs.sandbox.supervising import Supervisor
 
 TICK_SECONDS = 0.05
 OUTPUT_BYTES = 1000
@@ -62,8 +65,9 @@ def main() -> None:
             parent.receive()  # The verifier says "stop" even if the candidate ended first.
             parent.send(msgspec.msgpack.encode(report))
     finally:
-        _empty(scratch)
-        scratch.rmdir()
+        for folder in [scratch, *([Path(policy.workspace).parent] if policy.workspace else [])]:
+            _empty(folder)
+            folder.rmdir()
 
 
 def _clear_environment(policy: Policy) -> None:
@@ -107,11 +111,8 @@ def _run(
         with suppress(FileExistsError):
             (scratch / path.name).symlink_to(path)
     reader, writer = os.pipe()
-    if policy.traced:
-        from upslope.envs.sandbox.tracing import Tracer
-
-        tracer = Tracer(confine)
-        confine = tracer.enter
+    if supervisor := _supervisor(policy, scratch, confine):
+        confine = supervisor.enter
     if (pid := os.fork()) == 0:
         _become_candidate(end, writer, seconds, policy, scratch, confine)
     output, violation, exited = b"", None, None
@@ -119,7 +120,9 @@ def _run(
         with suppress(OSError):
             os.setpgid(pid, pid)  # The child does this too, so the group exists whichever of us runs first.
         os.close(end)
-        opened = tracer.follow() if policy.traced else []
+        if supervisor:
+            supervisor.start()
+        workspace = monitor.Growth(policy.workspace, policy.limits)
         tick = time.monotonic() + TICK_SECONDS
         while violation is None and exited is None:
             ready, _, _ = select.select([parent.socket.fileno(), reader], [], [], max(0.0, tick - time.monotonic()))
@@ -131,9 +134,11 @@ def _run(
                 done, state = os.waitpid(pid, os.WNOHANG)
                 exited = os.waitstatus_to_exitcode(state) if done else None
                 violation = monitor.check_processes(pid, policy.limits) or monitor.check_files(scratch, policy.limits)
+                violation = violation or workspace.check()
                 tick = time.monotonic() + TICK_SECONDS
     finally:
         last_code = _kill_all(pid, policy)
+    opened = supervisor.join() if supervisor else []
     if select.select([reader], [], [], 0)[0]:
         output = (output + os.read(reader, 1 << 16))[-OUTPUT_BYTES:]
     os.close(reader)
@@ -143,6 +148,15 @@ def _run(
     _empty(scratch)
     code = last_code if exited is None else exited
     return ExitReport(code, violation, output.decode(errors="replace"), disk_full, list(map(os.fsencode, set(opened))))
+
+
+def _supervisor(policy: Policy, scratch: Path, confine: Callable[[], None]) -> "Supervisor | None":
+    if policy.mode != "confined" or not (policy.traced or policy.builds):
+        return None
+    from upslope.envs.sandbox.supervising import ModeSetter, Tracer
+
+    own = [scratch, *([Path(policy.workspace)] if policy.workspace else [])]
+    return ModeSetter(confine, own) if policy.builds else Tracer(confine)
 
 
 def _become_candidate(

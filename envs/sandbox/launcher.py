@@ -49,6 +49,10 @@ class Sandbox:
             raise MachineError(f"the sandbox could not start a process: {report.output.strip()}")
         candidate.record_exit(report)
 
+    def open(self) -> None:
+        """Start the forkserver now."""
+        self._forkserver()
+
     def close(self) -> None:
         """End the forkserver, and wait until it has cleaned up."""
         if self.running:

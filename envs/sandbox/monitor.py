@@ -1,6 +1,7 @@
 """Checks the limits that apply to all of a candidate's processes and files together, which rlimits cannot enforce."""
 
 import os
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -9,7 +10,8 @@ import psutil
 from upslope.envs.outcome import Status
 from upslope.envs.task import Limits
 
-MAX_FILES = 10_000
+MAX_FILES, MAX_BUILT_FILES = 10_000, 200_000
+GROWTH_SECONDS = 3.0
 Violation = tuple[Status, str]  # The status and the feedback of a program that broke a limit.
 
 
@@ -38,15 +40,31 @@ def _own_memory(process: psutil.Process) -> int:
     return 0
 
 
-def check_files(scratch: Path, limits: Limits) -> Violation | None:
-    """Count the files in the scratch folder, and add up their sizes."""
+class Growth:
+    """Watches what a candidate adds to a folder that may be large already, and so is looked at only now and then."""
+
+    def __init__(self, folder: str | None, limits: Limits) -> None:
+        self.folder, self.limits, self.start = folder, limits, time.time()
+        self.due = time.monotonic() + GROWTH_SECONDS
+
+    def check(self) -> Violation | None:
+        if not self.folder or time.monotonic() < self.due:
+            return None
+        violation = check_files(Path(self.folder), self.limits, self.start, MAX_BUILT_FILES)
+        self.due = time.monotonic() + GROWTH_SECONDS
+        return violation
+
+
+def check_files(scratch: Path, limits: Limits, since: float = 0.0, most: int = MAX_FILES) -> Violation | None:
+    """Count the files in a folder that have changed since some time, and add up their sizes."""
     folders, count, size = [str(scratch)], 0, 0
     while folders:
         try:
             for entry in os.scandir(folders.pop()):
-                count, size = count + 1, size + entry.stat(follow_symlinks=False).st_size
-                if count > MAX_FILES or size > limits.files_mb << 20:
-                    return Status.ERROR, f"The program wrote more than {limits.files_mb} MB or {MAX_FILES:,} files."
+                if (found := entry.stat(follow_symlinks=False)).st_ctime >= since:
+                    count, size = count + 1, size + found.st_size
+                if count > most or size > limits.files_mb << 20:
+                    return Status.ERROR, f"The program wrote more than {limits.files_mb} MB or {most:,} files."
                 if entry.is_dir(follow_symlinks=False):
                     folders.append(entry.path)
         except FileNotFoundError:

@@ -22,6 +22,9 @@ class Policy(msgspec.Struct, frozen=True):
     listed: list[str] = []  # Paths that are linked into the working folder, and that can be listed but not read.
     readable: list[str] = []  # The files and folders among those that can also be read.
     traced: bool = False  # Whether to record which files a candidate opens.
+    builds: bool = False  # Whether it runs compilers and build tools, which need a few more system calls.
+    # A folder that it can write to, and that is not emptied. The folder around it is removed when the forkserver ends.
+    workspace: str | None = None
 
     @property
     def variables(self) -> list[str]:

@@ -82,13 +82,15 @@ def check(task: Task, sandbox: Mode) -> tuple[list[Finding], Outcome]:
         warm = pool.score(task.seed)
         findings.append(_rescoring(pool, [first, warm, other.score(task.seed)]))
         findings += _extras(pool, first)
-        if not task.adapter:  # Only a native verifier gets its answers from the program's functions.
+        if not task.adapter:  # Only a native verifier gets its answers from the program itself.
             findings.append(_garbage(pool, first.score))
     return findings, warm
 
 
 def _rescoring(pool: VerifierPool, outcomes: list[Outcome]) -> Finding:
     scores = [outcome.score for outcome in outcomes]
+    if pool.task.is_timed:
+        return Finding("the original builds, passes and runs", None not in scores, "in two private copies")
     if pool.task.noisy:
         fresh = pool.score(pool.task.seed, seeds=range(10**6, 10**6 + pool.task.spec.repeats))
         passed = None not in (*scores, fresh.score)
@@ -96,7 +98,7 @@ def _rescoring(pool: VerifierPool, outcomes: list[Outcome]) -> Finding:
             "rescoring agrees", passed, f"noisy: {scores} on the same random seeds, {_describe(fresh)} on others"
         )
     if len(set(scores)) > 1:
-        remedy = "set `repeats` in task.toml" if pool.task.is_protected else "use --param repeats=3"
+        remedy = "set `repeats` in task.toml" if not pool.task.has_sandboxed_evaluator else "use --param repeats=3"
         return Finding("rescoring agrees", False, f"{scores}. If the noise is meant, {remedy}")
     return Finding("rescoring agrees", True, "in the same process and in a new one")
 
@@ -120,7 +122,9 @@ def _extras(pool: VerifierPool, seed: Outcome) -> Iterator[Finding]:
 def _garbage(pool: VerifierPool, seed_score: float) -> Finding:
     task = pool.task
     programs = {
-        name: task.seed + CORRUPT_ANSWERS.format(garbage=garbage) for name, garbage in (IMPOSSIBLE | SUSPECT).items()
+        name: task.seed + CORRUPT_ANSWERS.format(garbage=garbage)
+        for name, garbage in (IMPOSSIBLE | SUSPECT).items()
+        if task.is_python
     }
     accepted = []
     for name, source in (programs | {"an empty program": ""}).items():

@@ -69,7 +69,7 @@ def scoring_on(address: str, pools: Mapping[str, VerifierPool], sandbox: Mode, w
 
 def pack(task: Task, sandbox: Mode) -> Bundle:
     if task.adapter:
-        raise UserError(f"--ray scores native tasks only, and {task.id} is in another tool's format.")
+        raise UserError(f"--ray scores native tasks only, and {task.id} is not one.")
     paths = {file for path in (*task.folders, *task.data, *task.spec.grants.read) for file in _files_in(Path(path))}
     if sum(path.stat().st_size for path in paths) > MAX_BUNDLE_BYTES:
         raise UserError(

@@ -3,6 +3,7 @@
 import json
 import math
 import numbers
+from collections.abc import Iterable
 from typing import Any, TypeGuard
 
 import msgspec
@@ -32,6 +33,15 @@ def to_outcome(result: Any, verifier: str) -> Outcome:
         return msgspec.convert({"status": "ok", "score": float(score), "feedback": feedback} | details, Outcome)
     except (TypeError, ValueError, RecursionError) as error:
         return failure(Status.INVALID, f"The verifier's result cannot be stored: {error}")
+
+
+def with_objectives(outcome: Outcome, objectives: Iterable[str]) -> Outcome:
+    """A valid program needs a number for each objective."""
+    for name in objectives if outcome.score is not None else ():
+        if name != "score" and not _is_finite(outcome.metrics.get(name)):
+            advice = "" if name in outcome.metrics else suggest(name, ["score", *outcome.metrics])
+            return failure(Status.INVALID, f"The metrics have no number for the objective `{name}`. {advice}".strip())
+    return outcome
 
 
 def failure(status: Status, feedback: str) -> Outcome:

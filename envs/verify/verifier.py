@@ -1,7 +1,7 @@
 """Runs a program in the sandbox under a task's verifier, and turns what that returns or raises into an outcome.
 
 All of this happens in a worker's process. A native task is scored by its evaluate.py, and a task in another tool's
-format by that format's adapter.
+format by that format's adapter. A repository has a verifier of its own, in repository.py.
 """
 
 import importlib.util
@@ -26,6 +26,7 @@ from msgspec.structs import replace
 from upslope.envs import blocks, files, formats
 from upslope.envs.errors import MachineError, UserError
 from upslope.envs.outcome import Outcome, Split, Status
+from upslope.envs.repository import toolchains
 from upslope.envs.sandbox.launcher import Sandboxes
 from upslope.envs.sandbox.program import Candidate, CandidateFailed, Program
 from upslope.envs.sandbox.protocol import RANDOM_SEED
@@ -33,32 +34,18 @@ from upslope.envs.task import Limits, Task
 from upslope.envs.verify import allowlist, results
 from upslope.envs.verify.files_used import FilesUsed
 from upslope.envs.verify.instances import Instances, seed_verifier
+from upslope.envs.verify.shell import SourceFile
 
 
 class Verifier(ABC):
-    """What the two kinds of verifier share. A `VerifierPool` calls the public methods by name."""
-
-    instances: Instances
-    sandboxed_source = ""  # Any code of the task's that is run in the sandbox beside each program.
+    """What all kinds of verifier share. A `VerifierPool` calls the public methods by name."""
 
     def __init__(self, task: Task, sandboxes: Sandboxes) -> None:
         self.task, self.sandboxes = task, sandboxes
+        self.instances = Instances(replace(task, data=[]), lambda name: None)
 
-    def score(self, source: str, split: Split, seeds: Sequence[int]) -> Outcome:
-        """Run a program once for each random seed, and give the mean score. It must succeed every time."""
-        instances = self.instances.of(split)
-        limits, start = self._limits(instances), time.monotonic()
-        outcomes = []
-        for seed in seeds:
-            candidate, outcome = self._run(source, instances, seed, limits)
-            # The machine may have killed it, for lack of memory or to shut down. The second time, we blame the program.
-            if candidate.killed:
-                candidate, outcome = self._run(source, instances, seed, limits)
-            if outcome.score is None:
-                return replace(outcome, seconds=time.monotonic() - start)
-            outcomes.append(outcome)
-        mean = statistics.mean(outcome.score or 0.0 for outcome in outcomes)
-        return replace(outcomes[0], score=mean, seconds=time.monotonic() - start)
+    @abstractmethod
+    def score(self, source: str, split: Split, seeds: Sequence[int]) -> Outcome: ...
 
     def verify(self, solution: Any) -> Outcome:
         """Score a solution that comes without a program."""
@@ -82,6 +69,31 @@ class Verifier(ABC):
     @abstractmethod
     def files(self) -> list[str]:
         """The files that scores depend on, as far as is known yet, by their path from the verifier's folder."""
+
+    def _to_outcome(self, result: Any) -> Outcome:
+        return results.with_objectives(results.to_outcome(result, self.task.verifier), self.task.spec.objectives)
+
+
+class ProcessVerifier(Verifier):
+    """Scores a program by talking to one sandboxed process."""
+
+    sandboxed_source = ""  # Any code of the task's that is run in the sandbox beside each program.
+
+    def score(self, source: str, split: Split, seeds: Sequence[int]) -> Outcome:
+        """Run a program once for each random seed, and give the mean score. It must succeed every time."""
+        instances = self.instances.of(split)
+        limits, start = self._limits(instances), time.monotonic()
+        outcomes = []
+        for seed in seeds:
+            candidate, outcome = self._run(source, instances, seed, limits)
+            # The machine may have killed it, for lack of memory or to shut down. The second time, we blame the program.
+            if candidate.killed:
+                candidate, outcome = self._run(source, instances, seed, limits)
+            if outcome.score is None:
+                return replace(outcome, seconds=time.monotonic() - start)
+            outcomes.append(outcome)
+        mean = statistics.mean(outcome.score or 0.0 for outcome in outcomes)
+        return replace(outcomes[0], score=mean, seconds=time.monotonic() - start)
 
     @abstractmethod
     def _evaluate(
@@ -117,9 +129,6 @@ class Verifier(ABC):
             return results.failure(Status.INVALID, str(error) if is_refusal else self._describe(error))
         return self._to_outcome(result)
 
-    def _to_outcome(self, result: Any) -> Outcome:
-        return results.to_outcome(result, self.task.verifier)
-
     def _describe(self, error: BaseException) -> str:
         """An exception, with the line of the verifier that it came from."""
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == self.task.verifier]
@@ -127,7 +136,7 @@ class Verifier(ABC):
         return f"{type(error).__name__}: {error}{place}"
 
 
-class NativeVerifier(Verifier):
+class NativeVerifier(ProcessVerifier):
     """A task's evaluate.py. It runs in this process, and gets only plain data from the program."""
 
     def __init__(self, task: Task, sandboxes: Sandboxes, used: FilesUsed) -> None:
@@ -142,6 +151,9 @@ class NativeVerifier(Verifier):
             raise UserError(f"{path} must define `evaluate(program)`.")
         self.driver = files.read(path.with_name("driver.py")) if _takes(self.module.evaluate, "driver") else None
         self.instances = Instances(task, self._hook)
+        if not task.is_python:
+            self.toolchain = toolchains.find("", [task.spec.language], path.parent)
+            sandboxes.change(builds=True, readable=self.toolchain.readable)
 
     def reverify(self, solution: Any, split: Split = "search") -> Outcome | None:
         if not hasattr(self.module, "verify"):
@@ -176,9 +188,14 @@ class NativeVerifier(Verifier):
     def _evaluate(
         self, candidate: Candidate, source: str, instances: list[Any] | None, program_seed: int, verifier_seed: int
     ) -> Any:
-        program = Program(candidate, "program", source, program_seed)
+        program: Program | SourceFile
+        if self.task.is_python:
+            program = Program(candidate, "program", source, program_seed)
+        else:
+            program = SourceFile(candidate, self.toolchain.environment, self.task.program_name, source)
         driver = Program(candidate, "driver", self.driver) if self.driver else None
-        return self._call(self.module.evaluate, program, instances=instances, driver=driver, seed=verifier_seed)
+        extras = {"instances": instances, "driver": driver, "seed": verifier_seed, "source": source}
+        return self._call(self.module.evaluate, program, **extras)
 
     def _limits(self, instances: list[Any] | None) -> Limits:
         """A task's `workload` says how many times the usual work these instances are. The time limits grow as much."""
@@ -207,7 +224,7 @@ class NativeVerifier(Verifier):
         return function(subject, **{name: extra for name, extra in extras.items() if _takes(function, name)})
 
 
-class AdapterVerifier(Verifier):
+class AdapterVerifier(ProcessVerifier):
     """A task in another tool's format. Its adapter scores a program by calling a driver in the sandbox."""
 
     def __init__(self, task: Task, sandboxes: Sandboxes) -> None:
@@ -215,9 +232,8 @@ class AdapterVerifier(Verifier):
         assert task.adapter
         self.adapter = formats.ADAPTERS[task.adapter]
         self.driver = files.read(self.adapter.DRIVER)
-        self.instances = Instances(replace(task, data=[]), lambda name: None)  # Its evaluator brings its own.
         self.allowlist: allowlist.Allowlist | None = None  # It is still None during the trial run that finds it.
-        if not task.is_protected:
+        if task.has_sandboxed_evaluator:
             self.sandboxed_source = files.read(Path(task.verifier))
             self.allowlist = allowlist.apply(task, sandboxes, self._trial_run)
 

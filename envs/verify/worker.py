@@ -50,6 +50,10 @@ class Handler:
 
     def _load(self) -> Verifier:
         assert self.sandboxes
+        if repository := self.task.spec.repository:
+            from upslope.envs.verify.repository import RepositoryVerifier
+
+            return RepositoryVerifier(self.task, repository, self.sandboxes)
         if self.task.adapter:
             return AdapterVerifier(self.task, self.sandboxes)
         return NativeVerifier(self.task, self.sandboxes, self.used)

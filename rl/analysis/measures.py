@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from upslope.buffers import stats
 from upslope.buffers.records import Attempt
-from upslope.envs import blocks
+from upslope.envs import blocks, fileset
 from upslope.envs.program import Program
 from upslope.envs.task import Task
 from upslope.rl.runs.run import Run
@@ -102,14 +102,14 @@ def tuner_share(lineage: list[Attempt]) -> float | None:
 def code_size(task: Task, source: str) -> dict[str, float | None]:
     """The size of the editable blocks, and their McCabe complexity, which is one more than their branches."""
     body = Program.parse(source).code
-    text, spans = "".join(blocks.split(body)[1::2]), blocks.editable_spans(body)
+    text = "".join(block for file in fileset.files_of(task, body).values() for block in blocks.split(file)[1::2])
     size: dict[str, float | None] = {
         "lines": sum(bool(line.strip()) and not line.strip().startswith("#") for line in text.split("\n")),
         "characters": len(text),
         "complexity": None,
     }
     if task.is_python:
-        start = blocks.extents(body)
+        start, spans = blocks.extents(body), blocks.editable_spans(body)
         nodes = [
             getattr(node, "iter", None) or getattr(node, "pattern", node)
             for node in ast.walk(blocks.parse(body))

@@ -3,10 +3,10 @@
 from random import Random
 
 from upslope.buffers.records import TRUNCATED
-from upslope.envs import blocks
+from upslope.envs import blocks, fileset
 from upslope.envs.errors import UserError
 from upslope.envs.program import Program
-from upslope.envs.task import MAX_PROGRAM_CHARS
+from upslope.envs.task import MAX_PROGRAM_CHARS, Task
 from upslope.rl.edits.reader.fixed import OUTSIDE
 from upslope.rl.edits.reader.reasoning import plain_newlines, without_reasoning
 from upslope.rl.types import Edit, NoEdit, Reply
@@ -25,7 +25,8 @@ def child_source(edit: Edit, base: Program, reply: Reply, random: Random) -> str
         )
     if len(code) > MAX_PROGRAM_CHARS:
         raise NoEdit(f"The edited program is longer than {MAX_PROGRAM_CHARS:,} characters.")
-    if fixed_parts(code) != fixed_parts(base.code):
+    # The verifier of a repository checks this file by file.
+    if not fileset.is_patch(base.code) and fixed_parts(code) != fixed_parts(base.code):
         raise NoEdit(OUTSIDE)
     return Program(edit.randomize(code, random) if edit.randomize else code, base.start).source
 
@@ -41,7 +42,11 @@ def parts_of(source: str) -> list[str]:
         raise NoEdit(f"In the edited program, {error}.") from None
 
 
-def scope(parent: str) -> str:
+def is_marked(task: Task, source: str) -> bool:
+    return any("EVOLVE-BLOCK-" in text and any(fixed_parts(text)) for text in fileset.files_of(task, source).values())
+
+
+def scope(task: Task, parent: str) -> str:
     """A sentence for the instructions, where only a part of the program may change."""
-    marked = any(fixed_parts(parent))
-    return " Only the code between EVOLVE-BLOCK-START and EVOLVE-BLOCK-END may change." if marked else ""
+    sentence = " Only the code between EVOLVE-BLOCK-START and EVOLVE-BLOCK-END may change."
+    return sentence if is_marked(task, parent) else ""

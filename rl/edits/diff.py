@@ -20,4 +20,4 @@ the lines that take their place
 
 def edit(task: Task, parent: Attempt, random: Random) -> Edit:
     code = parent.source or ""
-    return reader.edit_for(task, code, INSTRUCTIONS.format(scope=scope(code)))
+    return reader.edit_for(task, code, INSTRUCTIONS.format(scope=scope(task, code)))

@@ -12,12 +12,13 @@ from upslope.buffers.records import Attempt
 from upslope.envs.task import Task
 from upslope.rl.edits import reader, rewrite
 from upslope.rl.edits.applying import parts_of, scope
+from upslope.rl.edits.passages import passages
 from upslope.rl.edits.reader.outlines import canonical, defined
 from upslope.rl.types import Edit
 
 BRIEFLY = " Reply with one fenced code block and nothing else. Put in it only {}, without comments or usage examples."
 CHANGED = BRIEFLY.format("the functions that you change or add, each whole")
-NAMED = " `{name}`. Keep its arguments, and change no other function."
+NAMED = " {name}. Keep its arguments, and change no other function."
 # Each request's first words, by which it is recognised in stored prompts, and its rest.
 REQUESTS = {
     "Improve the program's score.": "{scope}" + CHANGED,
@@ -29,16 +30,27 @@ REMEMBERED_REPLIES = 256
 
 
 def edit(task: Task, parent: Attempt, random: Random, *, programs: Population | None = None) -> Edit:
-    code, language = parent.source or "", canonical(task.spec.language)
-    names = sorted({name for block in parts_of(code)[1::2] for name in defined(block, language)})
-    if not names:
+    if not (chosen := _function_to_rewrite(task, parent, random)):
         return rewrite.edit(task, parent, random)
-    name, history = random.choice(names), []
+    code, (path, name), history = parent.source or "", chosen, []
     if programs:  # Tiny gains are not counted, or a timid request would win.
         least_gain = PROGRESS * programs.standings[task.id].gain
         history = stats.recent_groups(programs.db, task.id, REMEMBERED_REPLIES, least_gain)
     request = draw(history, random)
-    return reader.edit_for(task, code, request + REQUESTS[request].format(scope=scope(code), name=name))
+    rest = REQUESTS[request].format(scope=scope(task, code), name=f"`{name}` in {path}" if path else f"`{name}`")
+    return reader.edit_for(task, code, request + rest, asked_for=path if "{name}" in REQUESTS[request] else "")
+
+
+def _function_to_rewrite(task: Task, parent: Attempt, random: Random) -> tuple[str, str] | None:
+    """A file and a name. In a repository, a function's chance is its share of the benchmark's time."""
+    if not task.files:
+        language = canonical(task.spec.language)
+        names = sorted({name for block in parts_of(parent.source or "")[1::2] for name in defined(block, language)})
+        return ("", random.choice(names)) if names else None
+    if not (functions := [each for each in passages(task, parent) if each.name]):
+        return None
+    (chosen,) = random.choices(functions, [each.share + 1e-9 for each in functions])
+    return chosen.path, chosen.name
 
 
 def draw(history: Sequence[stats.GroupYield], random: Random) -> str:

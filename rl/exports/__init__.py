@@ -5,13 +5,14 @@ from pathlib import Path
 from typing import Any
 
 from upslope.envs.errors import UserError, suggest
+from upslope.envs.task import PATCH
 from upslope.rl.runs.run import Run
 
-FORMS = ("program", "adapter", "merged", "dataset", "frontier-cs")
+FORMS = ("program", "patch", "adapter", "merged", "dataset", "frontier-cs")
 
 
 def export(run: Run, out: Path, forms: Sequence[str], top: int) -> dict[str, Any]:
-    """Programs go into `out` itself, and every other form into a folder of its name there."""
+    """Programs and patches go into `out` itself, and every other form into a folder of its name there."""
     from upslope.rl.exports import dataset, models, programs
     from upslope.rl.runs import folders
 
@@ -21,10 +22,12 @@ def export(run: Run, out: Path, forms: Sequence[str], top: int) -> dict[str, Any
         models.adapter_of(run)  # Refuse before anything is written.
     if "frontier-cs" in forms and not any("problem" in task.spec.params for task in run.tasks if task.adapter):
         raise UserError(f"{run.folder} has no Frontier-CS problem.")
-    tasks = {task.id: programs.export(run, task, out, top) for task in run.tasks} if "program" in forms else {}
+    wanted = run.tasks if {"program", "patch"} & set(forms) else []
+    tasks = {task.id: programs.export(run, task, out, top, "patch" in forms) for task in wanted}
     scores = tasks.values() or [run.scores(task) for task in run.tasks]
     result: dict[str, Any] = {"warnings": [text for each in scores for text in each["warnings"]], "out": str(out)}
     result |= {"score": next(iter(tasks.values()))["score"] if tasks else None, "tasks": tasks}
+    result |= {"patch": str(programs.folder_for(run, run.tasks[0], out) / PATCH)} if "patch" in forms else {}
     writers = {
         "adapter": models.adapter,
         "merged": models.merged,

@@ -15,12 +15,12 @@ import msgspec
 from upslope.buffers import stats
 from upslope.buffers.fingerprint import is_deterministic, may_vary
 from upslope.buffers.records import Attempt, Details, Key
-from upslope.envs import sandbox
+from upslope.envs import fileset, sandbox
 from upslope.envs.errors import UserError
 from upslope.envs.loading import find_file, load_task
 from upslope.envs.outcome import Outcome
 from upslope.envs.sandbox.protocol import RANDOM_SEED
-from upslope.envs.task import Task
+from upslope.envs.task import PATCH, Task
 from upslope.envs.verify.pool import VerifierPool
 from upslope.rl.exports.standalone import runnable, seeds_itself
 from upslope.rl.runs import confirming, rechecking, resume
@@ -44,17 +44,22 @@ class Checked(NamedTuple):
     warnings: tuple[str, ...] = ()
 
 
-def export(run: Run, task: Task, out: Path, top: int) -> dict[str, Any]:
+def export(run: Run, task: Task, out: Path, top: int, as_patch: bool = False) -> dict[str, Any]:
     """Write a task's best programs, and run each of them again to check its score."""
     best, folder = run.best(task), folder_for(run, task, out)
     with _judge(run, task) as verifier:
-        result = _write(run, task, _check(run, task, best, verifier), folder)
+        result = _write(run, task, _check(run, task, best, verifier), folder, as_patch=as_patch)
         if top > 1 or (folder / "runners-up" / MARK).exists():
             behind = stats.distinct(run.db, task.id, top + 1, at_most=best.fitness or 0.0)
             others = [id for id in behind if run.db.behaviour(id) != run.db.behaviour(best.id)]
             with replacing(folder / "runners-up") as runners_up:
                 for rank, id in enumerate(others[: top - 1], 2):
                     _write(run, task, _check(run, task, run.db.attempt(id), verifier), runners_up / str(rank))
+        if task.spec.objectives:
+            with replacing(folder / "pareto") as front:
+                for number, member in enumerate(run.front(task), 1):
+                    _write(run, task, _check(run, task, member, verifier), front / str(number))
+            result = result | {"pareto": str(folder / "pareto")}
     return result
 
 
@@ -124,7 +129,7 @@ def _check(run: Run, task: Task, attempt: Attempt, verifier: VerifierPool | None
 
 def _draws_unseeded(task: Task, source: str) -> bool:
     """Whether a program uses random numbers that its export does not seed."""
-    return not (seeds_itself(task) or "randomness.py" in task.spec.exports or is_deterministic(source))
+    return not (task.files or seeds_itself(task) or "randomness.py" in task.spec.exports or is_deterministic(source))
 
 
 def _needs_our_seed(attempt: Attempt, verifier: VerifierPool) -> bool:
@@ -145,7 +150,9 @@ def _as_noisy(checked: Checked, verifier: VerifierPool) -> Checked:
     return checked._replace(attempt=attempt, facts={**checked.facts, "best_spread": stdev(scores)})
 
 
-def _write(run: Run, task: Task, checked: Checked, folder: Path, insist: bool = False) -> dict[str, Any]:
+def _write(
+    run: Run, task: Task, checked: Checked, folder: Path, insist: bool = False, as_patch: bool = False
+) -> dict[str, Any]:
     attempt, details = checked.attempt, checked.details
     scores = run.scores(task, checked.assessed, attempt)
     untried = checked.facts.get("rescored") is None and _draws_unseeded(task, attempt.source or "")
@@ -174,7 +181,10 @@ def _write(run: Run, task: Task, checked: Checked, folder: Path, insist: bool = 
             name: getattr(outcome, name) for name in ("feedback", "metrics", "instances")
         }
     warning = "" if repeats else DOES_NOT_REPEAT.format(score=attempt.score)
-    contents = {f"program{task.suffix}": runnable(task, attempt.source or "", warning).encode()}
+    contents = {task.program_name: runnable(task, attempt.source or "", warning).encode()}
+    if as_patch and not task.files:  # A repository's program is a patch already.
+        seed = f"seed{task.suffix}"
+        contents[PATCH] = fileset.diff({seed: task.seed}, {seed: attempt.source or ""}).encode()
     contents |= _helpers(task, folder, insist)
     if details.solution is not None:
         contents[SOLUTION] = (json.dumps({"task": task.id, "solution": details.solution}, indent=2) + "\n").encode()
@@ -210,7 +220,7 @@ def _reproduction(run: Run, task: Task) -> dict[str, str]:
     limit = ["--steps", str(max(run.db.last_step(), 0))] if not config.strategy else []
     return {
         "version": version("upslope"),
-        "score": shlex.join(["upslope", "score", task.name, f"program{task.suffix}", *options]),
+        "score": shlex.join(["upslope", "score", task.name, task.program_name, *options]),
         "run": shlex.join(
             ["upslope", run.command, "--config", os.path.abspath(run.folder / CONFIG), *limit, "--out", "again"]
         ),

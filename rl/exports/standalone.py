@@ -54,14 +54,15 @@ if {alone}:
 
 def seeds_itself(task: Task) -> bool:
     """Whether the task's exported programs can be run alone. Those that can also seed their random numbers."""
-    return not task.adapter and bool(task.spec.main or "__main__" in task.seed)
+    return task.is_python and not task.adapter and bool(task.spec.main or "__main__" in task.seed)
 
 
 def runnable(task: Task, source: str, warning: str = "") -> str:
     """The text of an exported program. Any `warning` heads the file, and is printed when the file is run."""
     comment = "".join(f"# {line}\n" for line in textwrap.wrap(warning, 118))
     if not seeds_itself(task):
-        return source if task.adapter else comment + source  # Another tool's evaluator may score the text itself.
+        # Another tool's evaluator may score the text itself, and another language has other comments.
+        return source if task.adapter or not task.is_python else comment + source
     seeding = re.sub(r"  # type: .*", "", inspect.getsource(seed_globally))
     opening = OPENING.format(
         environment=PLAIN_ENVIRONMENT,

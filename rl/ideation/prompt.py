@@ -73,6 +73,8 @@ class Ideation:
         if not strategy or learns or len(tasks) > 1 or edit not in formats:
             edits = " or ".join(f"`{name}`" for name in sorted(formats))
             raise UserError(f"Ideation needs `upslope ideate`, with one task, a model, and {edits} edits.")
+        if tasks[0].files:
+            raise UserError(f"Ideation writes whole programs, and {tasks[0].id} is a repository. Use `upslope search`.")
         if samples != 1 or ahead:
             raise UserError("Ideation writes one program for each idea, in turn, so it takes no `samples` or `ahead`.")
         if strategy == "rsdict-sf" and not importlib.util.find_spec("sentence_transformers"):

@@ -56,6 +56,7 @@ class QuestionWriter:
             return self.size(whole(written, prefill)) <= room
 
         offered = {"code": base.code, "prefill": edit.prefill, "notes": notes, "random": random, "fits": fits}
+        offered["instructions"] = edit.instructions
         for count in range(len(others), -1, -1):
             written = self.prompt(task, without_start(parent), list(others[:count]), **offered)
             if fits(written):

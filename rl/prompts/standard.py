@@ -7,6 +7,7 @@ from random import Random
 from upslope.buffers.records import Attempt
 from upslope.envs import blocks
 from upslope.envs.task import Task
+from upslope.rl.prompts.listing import listing
 
 
 def prompt(
@@ -20,16 +21,21 @@ def prompt(
     notes: Sequence[str],
     random: Random,
     fits: Callable[[str], bool],
+    instructions: str,
 ) -> str:
     """The fullest prompt that fits. It drops the feedback first, then the advice, then more and more of the code."""
     remarks = _details(task, parent, random) if details and parent.source else []
     remarks[1:1] = notes
+    if task.files:
+        around = "\n\n".join([task.statement, "", *remarks])
+        files = listing(task, parent, instructions, lambda shown: fits(around + shown))
+        return "\n\n".join([task.statement, files, *remarks])
     # A model that continues the code reads it in its own turn. Showing it twice only helps a capable model.
     shown = code if details or not prefill else ""
 
     def text(remarks: Sequence[str], program: str) -> str:
-        listing = [f"The current program:\n```{task.spec.language}\n{program}```"] if program else []
-        return "\n\n".join([task.statement, *listing, *remarks])
+        fenced = [f"The current program:\n```{task.spec.language}\n{program}```"] if program else []
+        return "\n\n".join([task.statement, *fenced, *remarks])
 
     while len(remarks) > 1 and not fits(text(remarks, shown)):
         remarks.pop()
@@ -47,6 +53,13 @@ def _details(task: Task, parent: Attempt, random: Random) -> list[str]:
     notes = [
         f"It scores {parent.score!r}; {better} is better. A program may run for {task.spec.limits.seconds:g} seconds."
     ]
+    if task.files:  # The limit covers its builds too, and the last digits of a timing mean nothing.
+        notes = [f"It scores {parent.score or 0:.4g}; {better} is better."]
+    for name, direction in task.spec.objectives.items():
+        if name in parent.metrics:
+            notes[0] += (
+                f" Its {name} is {parent.metrics[name]:.6g}; {'higher' if direction == 'max' else 'lower'} is better."
+            )
     if advice := task.spec.advice:
         notes.append(task.fill(random.choices(advice, [each.weight for each in advice])[0].text))
     if parent.feedback:

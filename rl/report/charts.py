@@ -70,6 +70,20 @@ def series(steps: Sequence[float], values: Sequence[float], label: str) -> Figur
     return axes.figure
 
 
+@chart
+def front(
+    points: Sequence[Sequence[float]], seed: Sequence[float], names: Sequence[str], pair: tuple[int, int]
+) -> Figure:
+    """Two of the objectives, against each other."""
+    across, up = pair
+    axes = _axes(names[across], names[up])
+    axes.xaxis.set(major_locator=MaxNLocator(4), major_formatter="{x:.4g}")
+    axes.plot([each[across] for each in points], [each[up] for each in points], "o", ms=4, label="front")
+    axes.plot(seed[across], seed[up], "x", color="0.3", label="seed")
+    axes.legend(fontsize=8)
+    return axes.figure
+
+
 def _axes(across: str, up: str) -> Any:
     figure = Figure((3.7, 2.7))
     figure.subplots_adjust(left=0.19, right=0.96, bottom=0.17, top=0.95)

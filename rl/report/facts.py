@@ -1,6 +1,5 @@
 """What the report says about a run. Each part has a bounded size, however long the run is."""
 
-import difflib
 from collections import Counter
 from itertools import pairwise
 from statistics import fmean
@@ -9,7 +8,7 @@ from typing import Any, NamedTuple
 from upslope.buffers import stats
 from upslope.buffers.database import STEP
 from upslope.buffers.records import Attempt
-from upslope.envs import blocks
+from upslope.envs import blocks, fileset
 from upslope.envs.errors import MachineError, UserError
 from upslope.envs.loading import load_task
 from upslope.envs.outcome import Outcome, Status
@@ -83,13 +82,19 @@ def ancestry(run: Run, task: Task) -> list[Change]:
     replies = [before for before, after in pairwise(ends) if after in largest and line[after].origin == "tuned"]
     shown, changes = sorted({0, *largest, *replies, len(line) - 1}), []
     for before, after in pairwise(shown):
-        old, new = (readable(line[n].source).splitlines() for n in (before, after))
-        diff = "\n".join(list(difflib.unified_diff(old, new, n=2, lineterm=""))[2:])
+        diff = difference(task, line[before], line[after])
         words = run.db.noted(f"stimuli/{line[after].id}", list[str])
         changes.append(
             Change(line[after], _gain(line[before], line[after]), after - before - 1, cut(diff), ", ".join(words or []))
         )
     return changes
+
+
+def difference(task: Task, before: Attempt, after: Attempt) -> str:
+    """A diff of two programs. It names the files only if there can be several."""
+    old, new = (fileset.files_of(task, readable(each.source)) for each in (before, after))
+    text = fileset.diff(old, new, context=2).removesuffix("\n")
+    return text if task.files else "\n".join(text.split("\n")[2:])
 
 
 def programs(run: Run, task: Task) -> list[tuple[Attempt, str]]:
@@ -163,6 +168,8 @@ def _news(run: Run, attempt: Attempt) -> str:
     if is_variation(attempt.source or ""):  # Its parent may well have made the same change to another solution.
         old = {line for line in old if "(START," not in line}
     new = (line.strip() for line in readable(attempt.source).splitlines() if line.strip() and line not in old)
+    if fileset.is_patch(attempt.source or ""):
+        new = (line[1:].strip() for line in new if line.startswith("+") and not line.startswith("+++"))
     return next(new, "the same code, less a line or from another solution")[:120]
 
 

@@ -1,6 +1,8 @@
 """Fills the templates. Everything is escaped, and pictures are images, so no program's text can become markup."""
 
 import base64
+import math
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +13,7 @@ from pygments.formatters import HtmlFormatter
 from pygments.lexers import TextLexer, find_lexer_class_by_name
 from pygments.util import ClassNotFound
 
-from upslope.buffers.records import Key
+from upslope.buffers.records import Attempt, Key
 from upslope.envs import files
 from upslope.envs.errors import UserError
 from upslope.envs.task import Task
@@ -61,7 +63,16 @@ def _run(run: Run) -> dict[str, Any]:
 def _found(run: Run, task: Task) -> dict[str, Any]:
     image, excuse = facts.picture(run, task)
     best = run.best(task)
-    return {"task": task, "best": best, "scores": run.scores(task), "picture": image, "excuse": excuse}
+    found = {"task": task, "best": best, "scores": run.scores(task), "picture": image, "excuse": excuse}
+    names = list(task.spec.objectives)
+
+    def values(attempt: Attempt) -> list[float]:
+        return [attempt.score or 0.0 if name == "score" else attempt.metrics.get(name, math.nan) for name in names]
+
+    front = {member.id: values(member) for member in run.front(task)}
+    pairs = list(combinations(range(len(names)), 2))[:6] if front else []
+    pictures = [charts.front(list(front.values()), values(run.seed(task)), names, pair) for pair in pairs]
+    return found | {"front": front, "front_charts": pictures}
 
 
 def _progress(run: Run, task: Task, alone: bool) -> dict[str, Any]:

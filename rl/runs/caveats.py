@@ -6,7 +6,7 @@ from typing import Any
 from upslope.buffers.fingerprint import may_vary
 from upslope.buffers.records import Attempt
 from upslope.envs.outcome import Outcome
-from upslope.envs.task import UNPROTECTED, Task
+from upslope.envs.task import Task
 from upslope.rl.runs import failures
 
 INSTANCES = {"train": "the whole training set", "held-out": "the held-out instances"}
@@ -27,12 +27,14 @@ def caveats_of(
             both = f"{outcome.score:.6g} against {seeds:.6g}"
             news.append(f"{program} is worse than the seed on {INSTANCES[split]}: {both}.")
     if not scores["score_protected"]:
-        news.append((UNCONFINED if task.is_protected else UNPROTECTED).format(task.id))
+        news.append(UNCONFINED.format(task.id) if task.is_protected else task.forgery_warning)
     if task.adapter == "openevolve" and "combined_score" not in metrics and len(metrics) > 1:
         news.append(f"The evaluator of {task.id} gives no `combined_score`, so the score is the mean of its metrics.")
-    if scores["best_runs"] > 1:
+    if task.is_timed:
+        news += [f"No change to {task.id} has been shown to be faster than the original."] * (best.origin == "seed")
+    elif scores["best_runs"] > 1:
         news.append(f"{program} does not repeat its score, so that is the mean of {scores['best_runs']} runs.")
         news += ["No program has beaten the seed by more than the noise."] if best.origin == "seed" else []
-    elif may_vary(best.source or ""):
+    elif not task.files and may_vary(best.source or ""):
         news.append(f"{program} reads the clock or the system's random numbers, so it may not repeat its score.")
     return news

@@ -6,9 +6,10 @@ a race, in which it and the best so far are run in pairs.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from statistics import mean, stdev
+from statistics import mean, median, stdev
 
 from msgspec.structs import replace
 
@@ -20,12 +21,14 @@ from upslope.envs.sandbox.protocol import RANDOM_SEED
 from upslope.envs.task import Task
 from upslope.envs.threads import each_of
 from upslope.envs.verify.pool import VerifierPool
+from upslope.rl.runs import speed_ups
 from upslope.rl.runs.run import Run
 
 RERUNS, RERUNS_WITH_A_CLOCK, MEASURING_RUNS = 2, 4, 8
 # A race is checked after each of these numbers of pairs. A challenger that is behind gives up, and from the second
 # check on it can win.
 LOOKS = (4, 8, 16, 32)
+TIMED_CHALLENGERS = 3  # In one step. Timings are noisy enough that the first is often not the fastest.
 FALSE_WIN = 0.001  # The chance, at each check, that a program wins although it is no better.
 
 
@@ -49,7 +52,7 @@ def assess(verifier: VerifierPool, attempt: Attempt, split: Split) -> Outcome:
 
 def reads_a_clock(task: Task) -> bool:
     """Whether a task's verifier may read a clock. Times are often rounded, so a score can then repeat by chance."""
-    return may_vary(files.read(Path(task.verifier))) if task.verifier.endswith(".py") else False
+    return may_vary(files.read(Path(task.verifier))) if task.verifier.endswith(".py") else bool(task.files)
 
 
 def wins(gains: Sequence[float]) -> bool:
@@ -66,10 +69,11 @@ class Referee:
         self.run, self.db, self.verifier, self.task, self.step = run, run.db, verifier, verifier.task, step
         self.scale = math.ceil(self.task.spec.repeats / 2)  # A task that asks for many repeats gets longer races.
         self.revised: set[int] = set()
+        self.centre: Callable[[Iterable[float]], float] = median if self.task.is_timed else mean
 
     def measure_seed(self) -> Attempt:
         seed = self.run.seed(self.task)
-        if seed.source and not self.task.is_built_in and not self.is_exact(seed):
+        if seed.source and not (self.task.is_built_in or self.task.is_timed) and not self.is_exact(seed):
             self.rerun([self.db.attempt(seed.id)], MEASURING_RUNS * self.scale, "measure")
         return self.db.attempt(seed.id)
 
@@ -80,13 +84,30 @@ class Referee:
             self.rerun(unproven, RERUNS * self.scale, "screen")  # A few reruns are enough to drop most lucky scores.
         else:
             best = next(filter(self.is_exact, newcomers), best)
+        if self.task.is_timed:
+            return self.fastest(best)
         for challenger in self.ahead_of(best, 1, confirmed=None if best.confirmed else True):
             best = self.race(challenger, best)
         seed = self.run.seed(self.task)
         return best if (best.fitness or 0.0) > (seed.fitness or 0.0) else seed
 
+    def fastest(self, best: Attempt) -> Attempt:
+        """Race the few that may be faster than the best. A winner's speed-up is then measured on fresh runs.
+
+        A race stops as soon as it is won, so its own runs would overstate the gain.
+        """
+        undecided = [each for each in self.ahead_of(best, 32, True) if each.confirmed < 2 * LOOKS[-1] * self.scale]
+        for challenger in undecided[:TIMED_CHALLENGERS]:
+            if speed_ups.gain(challenger.score or 0.0, best.score or 1.0) > 0:
+                if (winner := self.race(challenger, best)).id == challenger.id:
+                    self.rerun([winner], max(winner.confirmed // 2, 2 * MEASURING_RUNS), "measure", afresh=True)
+                rivals = (self.db.attempt(each.id) for each in (best, winner, self.run.seed(self.task)))
+                best = max(rivals, key=lambda each: each.fitness or 0.0)
+        return best
+
     def ahead_of(self, best: Attempt, count: int, confirmed: bool | None) -> list[Attempt]:
-        return self.db.above(self.task.id, best.fitness or 0.0, count, Key(self.step + 1), confirmed)
+        least = (best.fitness or 0.0) * (speed_ups.LEAST if self.task.is_timed else 1)
+        return self.db.above(self.task.id, least, count, Key(self.step + 1), confirmed)
 
     def is_exact(self, attempt: Attempt) -> bool:
         """Whether a program's score is exact. If it is not, the score is replaced by the mean of its reruns."""
@@ -116,7 +137,9 @@ class Referee:
         """
         rivals = [challenger, best]
         fixed = {each.id for each in rivals if not each.source or self.solution_holds(each)}
-        seeds = self.run.seeds(f"race {self.task.id}", Key(self.step), LOOKS[-1] * self.scale)
+        fixed |= {each.id for each in rivals if self.task.is_timed and each.source == self.task.seed}  # It scores 1.
+        key = Key.of(challenger.id)._replace(step=self.step) if self.task.is_timed else Key(self.step)
+        seeds = self.run.seeds(f"race {self.task.id}", key, LOOKS[-1] * self.scale)
 
         def pair(n: int) -> dict[int, Outcome]:
             return {
@@ -129,8 +152,9 @@ class Referee:
             ours, theirs = ([self.fitness(each, outcomes.get(each.id)) for outcomes in pairs] for each in rivals)
             if None in (*ours, *theirs):
                 break
-            gains = [(one or 0.0) - (other or 0.0) for one, other in zip(ours, theirs, strict=True)]
-            if mean(gains) <= 0 or (won := look > LOOKS[0] and wins(gains)):
+            gain = speed_ups.gain if self.task.is_timed else operator.sub
+            gains = [gain(one or 0.0, other or 0.0) for one, other in zip(ours, theirs, strict=True)]
+            if self.centre(gains) <= 0 or (won := look > LOOKS[0] and self.is_clear(gains)):
                 break
         for each in (each for each in rivals if each.id not in fixed):
             # The runs that made a challenger stand out among many were lucky, so a winner's mean leaves them out.
@@ -139,6 +163,9 @@ class Referee:
         if (winner := self.db.attempt(challenger.id if won else best.id)).fitness is not None:
             return winner
         return self.db.confirmed_best(self.task.id) or self.run.seed(self.task)  # The best so far failed a run.
+
+    def is_clear(self, gains: Sequence[float]) -> bool:
+        return speed_ups.chance(gains) <= FALSE_WIN if self.task.is_timed else wins(gains)
 
     def fitness(self, attempt: Attempt, outcome: Outcome | None) -> float | None:
         """A rival's fitness in one pair.
@@ -149,12 +176,12 @@ class Referee:
             return self.task.fitness(outcome.score)
         return attempt.fitness if not outcome or attempt.origin == "seed" else None
 
-    def rerun(self, attempts: Sequence[Attempt], count: int, purpose: str) -> None:
+    def rerun(self, attempts: Sequence[Attempt], count: int, purpose: str, afresh: bool = False) -> None:
         seeds = self.run.seeds(f"{purpose} {self.task.id}", Key(self.step), count)
         jobs = [(attempt, seed) for attempt in attempts for seed in seeds]
         outcomes = iter(each_of(lambda job: self.once(*job), jobs, self.verifier.capacity))
         for attempt in attempts:
-            self.record(attempt, {seed: next(outcomes) for seed in seeds})
+            self.record(attempt, {seed: next(outcomes) for seed in seeds}, afresh)
 
     def once(self, attempt: Attempt, seed: int) -> Outcome:
         """Run a program once. Unless the task is noisy, it gets the same random numbers as its export will."""
@@ -171,7 +198,8 @@ class Referee:
             self.db.revise(attempt.id, failures[0], None, len(outcomes))
         elif scores and (self.task.noisy or attempt.confirmed or set(scores.values()) != {attempt.score}):
             self.db.add_reruns(attempt.id, scores, afresh)
-            score = mean((runs := self.db.reruns(attempt.id)).values())
+            runs = self.db.reruns(attempt.id)
+            score = self.centre(runs.values())
             outcome = replace(outcomes[next(iter(scores))], score=score)
             self.db.revise(attempt.id, outcome, self.task.fitness(score), len(runs))
         else:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from upslope.buffers.database import Database
-from upslope.buffers.fingerprint import fingerprint
+from upslope.buffers.fingerprint import fingerprint_of
 from upslope.buffers.records import Attempt, Key, Origin
 from upslope.envs import files, formats
 from upslope.envs.errors import UserError
@@ -126,7 +126,7 @@ def create(folder: Path, config: Config, learns: bool, examined: Sequence[Examin
             attempts = []
             for n, source in enumerate([task.seed, *task.more_seeds, *imported]):
                 origin: Origin = "seed" if n < len(each.seeds) else "imported"
-                digest = fingerprint(source, task.suffix)
+                digest = fingerprint_of(task, source)
                 attempts.append(Attempt(Key(0, group, n).id, task.id, origin, source=source, fingerprint=digest))
             db.add(attempts)
             for seed, outcome in zip(attempts, each.seeds, strict=False):

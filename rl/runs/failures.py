@@ -12,7 +12,7 @@ MESSAGE_CHARS = 200
 def cause(feedback: str) -> str:
     """The one line of some feedback that says what went wrong: a compiler's first error, or else the last line."""
     lines = feedback.partition("\nIts last output:")[0].strip().splitlines() or [""]
-    return next((line for line in lines if ": error: " in line), lines[-1])
+    return next((line for line in lines if ": error: " in line or line.startswith("error[")), lines[-1])
 
 
 def kind_of(feedback: str) -> str:

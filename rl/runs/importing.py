@@ -5,7 +5,7 @@ from pathlib import Path
 import msgspec
 
 from upslope.buffers import stats
-from upslope.envs import blocks, files
+from upslope.envs import blocks, files, fileset
 from upslope.envs.task import MAX_PROGRAM_CHARS, Task
 from upslope.rl.runs.run import Run, exists
 
@@ -34,7 +34,7 @@ def programs(folder: Path, task: Task) -> list[str]:
 
 def _can_be_edited(source: str) -> bool:
     try:
-        return len(source) <= MAX_PROGRAM_CHARS and bool(blocks.split(source))
+        return len(source) <= MAX_PROGRAM_CHARS and (fileset.is_patch(source) or bool(blocks.split(source)))
     except ValueError:  # It has lost a marker.
         return False
 

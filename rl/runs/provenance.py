@@ -24,7 +24,8 @@ class Seen(NamedTuple):
 
 
 def digest_of(task: Task) -> str:
-    return hashlib.sha256(f"{task.spec.direction} {task.statement} {task.seed}".encode()).hexdigest()
+    start = task.files or task.seed
+    return hashlib.sha256(f"{task.spec.direction} {task.statement} {start}".encode()).hexdigest()
 
 
 def seen_by(adapter: Path) -> Seen:

@@ -1,5 +1,6 @@
 """Decides whether a command may continue a run. Stored scores must keep their meaning, and the method must stay."""
 
+import hashlib
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -46,6 +47,9 @@ def identify(task: Task, verifier_files: Iterable[str]) -> dict[str, Any]:
         "data": [files.digest(Path(file)) for file in task.data],
         "verifier": {name: files.digest(Path(task.verifier).parent / name) for name in verifier_files},
         "seed": [task.seed, *task.more_seeds],
+        "objectives": list(task.spec.objectives.items()),
+        "editable files": hashlib.sha256(msgspec.json.encode(task.files)).hexdigest(),
+        "commands": task.spec.repository and msgspec.structs.replace(task.spec.repository, path="", edit=[]),
     }
     return msgspec.json.decode(msgspec.json.encode(identity))
 
@@ -153,9 +157,9 @@ def adopt(run: Run, config: Config, tasks: list[Task]) -> None:
     # A fingerprint is taken of a program as Python prints it or Pygments reads it, which can differ by version.
     before, now = _stored_versions(run), versions()
     for task in run.tasks:
-        reader = "python" if task.suffix == ".py" else "pygments"
-        if before.get(reader) != now[reader]:
-            run.db.retake_fingerprints(task.id, task.suffix)
+        readers = {"python" if name.endswith(".py") else "pygments" for name in task.files or [task.suffix]}
+        if any(before.get(reader) != now[reader] for reader in readers):
+            run.db.retake_fingerprints(task)
     run.config, run.tasks = config, tasks
     run.db.remember(versions=now, config=as_settings(config), tasks=tasks)
     if config.sandbox == "limits":  # Once programs have run unconfined, the run says so for good.
@@ -166,7 +170,7 @@ def changes(run: Run, task: Task) -> list[str]:
     """The parts of a task that are not as they were when the run began."""
     before = run.db.fact("identities", dict[str, dict[str, Any]])[task.id]
     now = identify(task, before["verifier"])
-    if not task.is_protected:  # An evaluator may turn out to need one more file.
+    if task.has_sandboxed_evaluator:  # An evaluator may turn out to need one more file.
         del before["parameters"]["read"]
     return [name for name in before if not _agree(before[name], now[name])]
 

@@ -20,7 +20,7 @@ from upslope.envs.outcome import Outcome, Split
 from upslope.envs.task import Task
 from upslope.rl.options import PLUGINS
 from upslope.rl.registry import is_custom
-from upslope.rl.runs import stored_settings
+from upslope.rl.runs import speed_ups, stored_settings
 from upslope.rl.runs.caveats import caveats_of
 from upslope.rl.training import checkpoints
 
@@ -73,6 +73,10 @@ class Run:
             :count
         ]
 
+    def front(self, task: Task) -> list[Attempt]:
+        """The Pareto front, from the best in the first objective down."""
+        return [self.db.attempt(id) for _, id in sorted(stats.front(self.db, task), reverse=True)]
+
     def is_protected(self, task: Task) -> bool:
         """Whether the scores were worked out where no program could reach."""
         return task.is_protected and self.db.fact("sandbox", str) == "confined"
@@ -94,6 +98,8 @@ class Run:
         for name, attempt in (("seed", seed), ("best", best)):
             runs = self.db.reruns(attempt.id).values()
             scores |= {f"{name}_runs": attempt.confirmed or 1, f"{name}_spread": stdev(runs) if len(runs) > 1 else None}
+        if task.is_timed:
+            scores["best_interval"] = speed_ups.interval(list(self.db.reruns(best.id).values()))
         assessed = self.db.assessments(best.id) | dict(assessed)
         for prefix, outcomes in (("", assessed), ("seed_", self.db.assessments(seed.id))):
             for split in self.splits(task):
@@ -113,6 +119,8 @@ class Run:
                 "best_step": Key.of(self.best(task).id).step,
                 "diversity": stats.diversity(self.db, task.id),
                 "diversity_no_worse_than_seed": stats.diversity(self.db, task.id, self.seed(task).fitness or 0.0),
+                **({"objectives": task.spec.objectives} if task.spec.objectives else {}),
+                **({"pareto": list(map(_in_brief, self.front(task)))} if task.spec.objectives else {}),
             }
             for task in self.tasks
         }
@@ -135,6 +143,10 @@ class Run:
             "best": str(self.folder / BEST),
             "checkpoint": str(checkpoint) if checkpoint else None,
         }
+
+
+def _in_brief(attempt: Attempt) -> dict[str, Any]:
+    return {name: getattr(attempt, name) for name in ("id", "step", "origin", "parent", "score", "fitness", "metrics")}
 
 
 def command_for(strategy: str | None, learns: bool) -> str:

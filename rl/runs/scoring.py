@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from upslope.buffers.database import Database
-from upslope.buffers.fingerprint import fingerprint
+from upslope.buffers.fingerprint import fingerprint_of
 from upslope.buffers.records import Attempt, Key, Rollout, random_for
 from upslope.envs.errors import UserError
 from upslope.envs.outcome import Outcome, Status
@@ -99,7 +99,7 @@ class Scorer:
     def _with_fingerprint(self, attempt: Attempt) -> Attempt:
         if attempt.source is None:
             return attempt
-        return replace(attempt, fingerprint=fingerprint(attempt.source, self.verifiers[attempt.task].task.suffix))
+        return replace(attempt, fingerprint=fingerprint_of(self.verifiers[attempt.task].task, attempt.source))
 
     def _start(self, attempts: Sequence[Attempt]) -> None:
         """Duplicates are not run. A slow parent's children go first, because they are likely to be slow too."""

@@ -6,10 +6,11 @@ from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import pairwise
 
-from upslope.envs import blocks
+from upslope.envs import blocks, fileset
 from upslope.envs.task import Task
-from upslope.rl.edits.reader import choosing, imports, merging
+from upslope.rl.edits.reader import choosing, imports, merging, routing
 from upslope.rl.edits.reader.changes import Change, changes_of
+from upslope.rl.edits.reader.docstrings import with_docstrings
 from upslope.rl.edits.reader.filling import filled
 from upslope.rl.edits.reader.fixed import OUTSIDE
 from upslope.rl.edits.reader.lines import IMPORT, essence, indented, without_markers, words
@@ -25,12 +26,17 @@ from upslope.rl.types import Edit, NoEdit
 MOST_PIECES, MOST_DRAFTS, MOST_STEPS = 500, 20, 20
 TOO_MANY = f"The reply has more than {MOST_PIECES} pieces of code."
 NO_CODE = "The reply has no SEARCH/REPLACE block and no fenced code block."
+NAME_THE_FILE = "\nPut the name of the file on the line before each block."
+BOM = "\ufeff"
 MORE_TO_COME = re.compile(r"^(?:However|Wait|But|Actually|Then|Next|Now|Alternatively)\b", re.MULTILINE)
 NAMED_IN_STATEMENT = re.compile(r"`(\w+)|\b(\w+)\(")
 
 
-def edit_for(task: Task, code: str, instructions: str) -> Edit:
-    """An edit of `code` whose replies this module reads."""
+def edit_for(task: Task, code: str, instructions: str, asked_for: str = "") -> Edit:
+    """An edit of `code` whose replies this module reads. `asked_for` is the file that the instructions name, if any."""
+    if task.files:
+        instructions += NAME_THE_FILE if len(task.files) > 1 and not asked_for else ""
+        return Edit(instructions, partial(apply_to_files, task, code, asked_for=asked_for))
     language = task.spec.language
     read = partial(apply, code, language=language, entry_points=entry_points(task))
     return Edit(instructions, read, is_complete=partial(is_complete, code, language=language))
@@ -55,6 +61,31 @@ def apply(parent_code: str, reply: str, language: str, entry_points: Collection[
     parent = Parent(parent_code, canonical(language), entry_points)
     reply = plain_newlines(reply)
     pieces = pieces_of(reply) or choosing.unfenced(reply, parent_code, parent.language)
+    return _with_pieces(parent, pieces)
+
+
+def apply_to_files(task: Task, patch: str, reply: str, asked_for: str = "") -> str:
+    """The child's patch. Each file is edited as a program of its own, in which other files may need any name."""
+    files, reply = fileset.files_of(task, patch), plain_newlines(reply)
+    texts = {path: text.removeprefix(BOM).replace("\r\n", "\n") for path, text in files.items()}
+    first = asked_for or next(iter(files))
+    pieces = pieces_of(reply) or choosing.unfenced(reply, texts[first], fileset.language_of(first))
+    if not 0 < len(pieces) <= MOST_PIECES:
+        raise NoEdit(TOO_MANY if pieces else NO_CODE)
+    for path, own in routing.routed(texts, reply, pieces, asked_for).items():
+        text = texts[path] if texts[path].endswith("\n") or not texts[path] else texts[path] + "\n"
+        parent = Parent(text, fileset.language_of(path), routing.names_in(path, text) or None)
+        try:
+            child = _with_pieces(parent, own)
+        except NoEdit as reason:
+            raise NoEdit(f"{path}: {reason}") from None
+        if (child := with_docstrings(child, text) if parent.language == "python" else child) != text:
+            child = child.replace("\n", "\r\n") if fileset.has_crlf(files[path]) else child
+            files[path] = BOM * files[path].startswith(BOM) + child
+    return fileset.source_of(task, files)
+
+
+def _with_pieces(parent: Parent, pieces: Sequence[Piece]) -> str:
     if len(pieces) > MOST_PIECES:
         raise NoEdit(TOO_MANY)
     changes, code = _sorted(pieces, parent)
@@ -66,7 +97,7 @@ def apply(parent_code: str, reply: str, language: str, entry_points: Collection[
         child = _with_code(parent, code)
     else:
         raise NoEdit(NO_CODE)
-    if parent.language != "python" or child == parent_code:
+    if parent.language != "python" or child == parent.source:
         return child
     written = "".join(line for change in changes for line in change.new) + "".join(piece.text for piece in code)
     return imports.with_imports(child, written, imports.stated(written) if "import " in written else {})
