@@ -72,7 +72,11 @@ def libraries(root: Path) -> list[Path]:
 
 def _listed(root: Path) -> list[str]:
     command = ["git", "-C", str(root), "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
-    listing = subprocess.run(command, capture_output=True).stdout if shutil.which("git") else b""
+    done = subprocess.run(command, capture_output=True) if shutil.which("git") else None
+    if (not done or done.returncode) and any((each / ".git").exists() for each in (root, *root.parents)):
+        cause = done.stderr.decode(errors="replace").partition("\n")[0] if done else "it is not installed"
+        raise UserError(f"Git has to say which files of {root} are ignored, and cannot: {cause}.")
+    listing = done.stdout if done else b""
     found: list[str] = []
     for name in map(os.fsdecode, listing.split(b"\0")[:-1]) if listing else _walked(root):
         if os.path.islink(path := f"{root}/{name}") or os.path.isfile(path):

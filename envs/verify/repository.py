@@ -155,7 +155,7 @@ class RepositoryVerifier(Verifier):
 
     def _measure(self, version: Version, seeds: Sequence[int]) -> dict[str, Any]:
         runs = [self._run(version, seed) for seed in seeds]
-        readings = [_reading(ran.output, self.repository.measure) for ran in runs]
+        readings = [_reading(ran.output, self.repository.measure, self.task.is_own_repository) for ran in runs]
         result = {"score": mean(score for score, _ in readings), "metrics": readings[0][1]}
         return result if self.task.is_own_repository else result | {"feedback": runs[0].errors[-1500:].strip()}
 
@@ -203,13 +203,15 @@ def _test_counts(ran: Ran | None) -> int:
     return sum(int("".join(found)) for found in TEST_COUNTS.findall(f"{ran.output}\n{ran.errors}")) if ran else 0
 
 
-def _reading(output: str, command: str) -> tuple[float, dict[str, Any]]:
+def _reading(output: str, command: str, is_own: bool) -> tuple[float, dict[str, Any]]:
     """The last line is a JSON object with a `score` and any other metrics, or else its last number is the score."""
     line = output.strip().rpartition("\n")[2]
     with suppress(ValueError, RecursionError):
         if isinstance(metrics := json.loads(line), dict):
-            name = next((name for name in ("score", "reward") if name in metrics), None)
-            if type(score := metrics.pop(name or "".join(metrics), None)) not in (int, float):  # Or its only key.
+            if not is_own:  # Harbor's tests name their one reward so, or give several of equal weight.
+                with suppress(TypeError):
+                    metrics["score"] = metrics.pop("reward") if "reward" in metrics else mean(metrics.values())
+            if type(score := metrics.pop("score", None)) not in (int, float):
                 _fail(Status.INVALID, f"`{command}` printed a JSON object without a number under `score`.")
             return score, metrics
     if not (numbers := NUMBER.findall(line)):

@@ -172,6 +172,12 @@ def test_a_task_that_could_not_work_is_refused_and_leaves_nothing(tmp_path, monk
     assert not Path("fast").exists()
 
 
+def test_ignored_files_are_not_copied_just_because_git_fails(tmp_path):
+    repository = python_repository(tmp_path / "repo")
+    (repository / ".git" / "index").write_text("damaged")
+    assert "Git has to say which files" in refusal("new", "fast", "--repo", repository, *PYTHON_FLAGS)
+
+
 def test_a_measured_number_is_the_score_and_is_said_to_be_forgeable(tmp_path):
     size = "import json, pairs.sums as s; print('Hello 3'); print(json.dumps({'score': s.total(40, 2), 'parts': 2}))"
     repository = python_repository(tmp_path / "repo", **{"size.py": size})
