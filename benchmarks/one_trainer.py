@@ -5,6 +5,7 @@ import random
 import resource
 import sys
 import time
+from contextlib import ExitStack
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -17,27 +18,38 @@ Work = dict[str, Any]
 def ours(work: Work) -> list[float]:
     from upslope.buffers.records import Rollout
     from upslope.rl.defaults import complete
-    from upslope.rl.generators.local import Local
+    from upslope.rl.generators import open_generator
     from upslope.rl.generators.policy import Job
     from upslope.rl.rewards.advantages import standard
-    from upslope.rl.training.model import Model, ModelSettings
-    from upslope.rl.training.trainer import Trainer, TrainerSettings
+    from upslope.rl.training.worker_group import Worker
 
-    settings = {"model": work["model"], "dtype": work["dtype"], "device": work["device"], "generator": "transformers"}
-    config = complete(settings | {"context": 8192, "reply_tokens": work["tokens"], "learning_rate": 1e-5}, learns=True)
-    model, numbers = Model(config.pick(ModelSettings), trainable=True), random.Random(0)
-    model.chat.ends.clear()  # Every reply runs to the limit, as the peer's do.
-    engine, samples = Local(model, config.temperature, config.cache_tokens), work["samples"]
-    trainer, marks = Trainer(model, config.pick(TrainerSettings), Path("out")), [time.perf_counter()]
-    for prompts in work["prompts"]:
-        rows = [prompt for prompt in prompts for _ in range(samples)]
-        jobs = {n: Job(prompt, numbers.getrandbits(31), "", work["tokens"]) for n, prompt in enumerate(rows)}
-        made = [Rollout(rows[n], *sample[:2]) for wave in engine.waves(jobs) for n, sample in engine.sample(wave)]
-        assert [len(rollout.reply) for rollout in made] == [work["tokens"]] * len(rows)
-        advantages = [a for _ in prompts for a in standard([numbers.random() for _ in range(samples)])]
-        trainer.update(list(zip(made, advantages, strict=True)))
-        marks.append(time.perf_counter())
+    settings = {name: work[name] for name in ("model", "dtype", "device", "generator", "samples")}
+    settings |= {
+        "context": 8192,
+        "reply_tokens": work["tokens"],
+        "learning_rate": 1e-5,
+        "parents": len(work["prompts"][0]),
+    }
+    with ExitStack() as stack:
+        worker, numbers, samples = Worker(open_generator, stack), random.Random(0), work["samples"]
+        worker.load(complete(settings, learns=True), Path(), learns=True)
+        worker.actor.chat.ends.clear()  # Every reply runs to the limit, as the peer's do.
+        engine, marks = worker.generator.engine, [time.perf_counter()]
+        for prompts in work["prompts"]:
+            rows = [prompt for prompt in prompts for _ in range(samples)]
+            jobs = {n: Job(prompt, numbers.getrandbits(31), "", work["tokens"]) for n, prompt in enumerate(rows)}
+            sampled = sorted(each for wave in engine.waves(jobs) for each in engine.sample(wave))
+            made = [Rollout(rows[n], *sample[:2]) for n, sample in sampled]
+            check_lengths([rollout.reply for rollout in made], work)
+            advantages = [a for _ in prompts for a in standard([numbers.random() for _ in range(samples)])]
+            worker.update(list(zip(made, advantages, strict=True)), checks_mismatch=False)
+            marks.append(time.perf_counter())
     return marks
+
+
+def check_lengths(replies: list[list[int]], work: Work) -> None:
+    """Under vLLM, a model with random weights still ends a reply early once in a few hundred."""
+    assert sum(map(len, replies)) >= (0.95 if work["generator"] == "vllm" else 1) * len(replies) * work["tokens"]
 
 
 def stock(work: Work) -> list[float]:
@@ -57,7 +69,7 @@ def stock(work: Work) -> list[float]:
         on_step_end = on_train_begin
 
     def reward(completion_ids: list[list[int]], **_: Any) -> list[float]:
-        assert {len(reply) for reply in completion_ids} == {work["tokens"]}
+        check_lengths(completion_ids, work)
         return [random.random() for _ in completion_ids]
 
     args = GRPOConfig(
@@ -72,7 +84,10 @@ def stock(work: Work) -> list[float]:
         per_device_train_batch_size=work["micro_batch"],
         gradient_accumulation_steps=len(work["prompts"][0]) * work["samples"] // work["micro_batch"],
         max_completion_length=work["tokens"],
-        generation_kwargs={"min_new_tokens": work["tokens"]},
+        generation_kwargs={} if work["generator"] == "vllm" else {"min_new_tokens": work["tokens"]},
+        use_vllm=work["generator"] == "vllm",
+        vllm_mode="colocate",
+        vllm_max_model_length=8192,
         max_steps=len(work["prompts"]),
         shuffle_dataset=False,
         save_strategy="no",

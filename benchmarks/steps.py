@@ -53,8 +53,13 @@ def step_long() -> float:
     return _compare("step_long", work, micro_batch=1)
 
 
-def step_gpu() -> float:
-    """The GPU default's shape and step, with random weights, sampled by transformers on both sides."""
+def step_vllm() -> float:
+    """The same on both sides with vLLM, which the peer's environment must have too."""
+    return step_gpu("vllm")
+
+
+def step_gpu(generator: str = "transformers") -> float:
+    """The GPU default's shape and step, with random weights."""
     import torch
     from transformers import AutoModelForCausalLM, AutoTokenizer, Qwen3Config
 
@@ -66,7 +71,7 @@ def step_gpu() -> float:
     tokenizer.save_pretrained(folder)
     work = {"model": str(folder), "device": "cuda", "dtype": "bfloat16", "samples": 8, "tokens": 256}
     work["prompts"] = [[_words(tokenizer, 1500, 4 * step + group) for group in range(4)] for step in range(3)]
-    return _compare("step_gpu", work, micro_batch=4)
+    return _compare(f"step_gpu with {generator}", work | {"generator": generator}, micro_batch=4)
 
 
 def growth() -> None:
@@ -100,7 +105,7 @@ def _compare(name: str, work: dict[str, Any], micro_batch: int) -> float:
     """The first step warms up, and is left out. On a CPU the peer does best with small micro-batches."""
 
     def run(python: Path, which: str, **more: int) -> dict[str, Any]:
-        Path("work.json").write_text(json.dumps({"device": "cpu"} | work | more))
+        Path("work.json").write_text(json.dumps({"device": "cpu", "generator": "transformers"} | work | more))
         quiet = os.environ | {"HF_HUB_DISABLE_TELEMETRY": "1"}
         return result_of(python / "python", HERE / "one_trainer.py", which, "work.json", env=quiet)
 

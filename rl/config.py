@@ -147,7 +147,10 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename={"f
     # The machine
     report_to: Annotated[list[Literal["tensorboard", "wandb"]], about("send metrics to tensorboard or wandb")] = []
     device: Annotated[Literal["cpu", "cuda"], about("where the model runs")] = "cpu"
-    dtype: Annotated[Literal["float32", "bfloat16"], about("the precision of the base model", OWN_MODEL)] = "float32"
+    dtype: Annotated[Literal["float32", "bfloat16", "float16"], about("the precision of the base model", OWN_MODEL)] = (
+        "float32"
+    )
+    quantization: Annotated[Literal["nf4"] | None, about("hold the base model in 4 bits (QLoRA)", OWN_MODEL)] = None
     generator: Annotated[str, about("what writes the replies")] = "transformers"
     vllm_server: Annotated[
         str | None, about("sample with your own vLLM server; the URL ends in /v1", ("generator", "--generator vllm"))
@@ -173,6 +176,10 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename={"f
     # The settings that an extension brings, such as the tuner's. A run opens without knowing what they mean.
     extra: Settings = {}
 
+    @property
+    def fills_its_gpu(self) -> bool:
+        return self.device == "cuda" and not self.reserve_gib
+
     def pick[Part](self, part: type[Part]) -> Part:
         """The few settings that one part needs, as the NamedTuple in which it declares them."""
         return part(*(getattr(self, name) for name in part._fields))  # type: ignore[attr-defined]
@@ -188,7 +195,7 @@ ADJUSTABLE = {
     *LIMITS,
     *("out", "report_to", "workers", "ray", "sandbox", "checkpoint_every", "keep_checkpoints", "collective_seconds"),
     *("endpoint", "code_endpoint", "key_variable", "request", "request_seconds", "concurrency"),
-    *("generator", "vllm_server", "vllm", "max_gap", "device", "dtype", "reserve_gib"),
+    *("generator", "vllm_server", "vllm", "max_gap", "device", "dtype", "quantization", "reserve_gib"),
     *("context", "reply_tokens", "thinking_tokens", "batch_tokens", "cache_tokens"),
 }
 

@@ -1,5 +1,6 @@
 """Completes a user's settings with those that suit this machine, and with the preset that suits this model."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from upslope.rl.types import ModelInfo, Problem
 
 MACHINE: dict[str, Settings] = {
     "cpu": {"model": "HuggingFaceTB/SmolLM2-135M-Instruct"},
-    # Strong at code for its size, and it answers without long reasoning. Two copies of it fit a 24 GB card.
+    # Strong at code for its size, and it answers without long reasoning. It trains on a 24 GB card.
     "cuda": {"model": "Qwen/Qwen3-4B-Instruct-2507", "dtype": "bfloat16", "checkpoint_every": 1},
 }
 HALF_PRECISION_FROM = 10**9  # Parameters. On a CPU too, float32 would need twice the memory of such a model's file.
@@ -26,10 +27,15 @@ def complete(given: Settings, learns: bool, problems: Sequence[Problem] = ()) ->
         return as_config(_with_preset(settings | {"model": model.name}, model, {"steps": model.steps}, problems))
 
     from upslope.rl.generators.colocated import python_with_vllm
-    from upslope.rl.training.model import default_device, describe, gpu_memory
+    from upslope.rl.training.architectures import describe
+    from upslope.rl.training.model import default_device, gpu_has_bfloat16, gpu_memory
 
     device = settings["device"] = settings.get("device") or default_device()
-    settings.setdefault("generator", "vllm" if device == "cuda" and python_with_vllm() else "transformers")
+    # vLLM would quantize the model anew. The trainer's own copy is certain to be the policy.
+    can_use_vllm = device == "cuda" and not settings.get("quantization") and python_with_vllm()
+    settings.setdefault("generator", "vllm" if can_use_vllm else "transformers")
+    if device == "cuda" and not gpu_has_bfloat16() and settings.setdefault("dtype", "float16") == "bfloat16":
+        raise UserError("This GPU has no bfloat16. Leave --dtype out, and it uses float16.")
     served = _described(settings) if settings.get("vllm_server") else None
     settings = MACHINE[device] | ({"model": served.name} if served else {}) | settings
     shape = describe(name := model_name(settings["model"]))
@@ -42,8 +48,17 @@ def complete(given: Settings, learns: bool, problems: Sequence[Problem] = ()) ->
         wanted = as_config(settings).pick(memory_plan.Settings)
         plan = memory_plan.divide(shape, wanted, learns, free=gpu_memory()[0])
         fitted = memory_plan.settings_that_fit(plan, wanted, exact_context="context" in given)
-        settings = fitted | settings | {"context": fitted["context"]}
+        settings = _filling_the_card(plan, settings, problems) | fitted | settings | {"context": fitted["context"]}
     return as_config(settings)
+
+
+def _filling_the_card(plan: memory_plan.Plan, settings: Settings, problems: Sequence[Problem]) -> Settings:
+    """Scoring overlaps sampling, unless a task's programs are timed, may be, or need the GPU themselves."""
+    if settings["preset"] != "default":
+        return {}
+    ranks, tasks = int(os.environ.get("WORLD_SIZE", "1")), [problem.task for problem in problems]
+    is_delicate = any(task.noisy or task.adapter or task.spec.grants.gpu or task.spec.limits.workers for task in tasks)
+    return {"parents": memory_plan.parents_for(plan, Config().parents, ranks), "ahead": bool(tasks) and not is_delicate}
 
 
 def with_generator(given: Settings) -> Settings:

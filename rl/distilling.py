@@ -27,7 +27,16 @@ if TYPE_CHECKING:
 
 EPOCHS, BATCH, LEARNING_RATE = 3, 8, 2e-4
 DECIDING = ("model", "checkpoint", "seed", "learning_rate", "lora_rank", "lora_alpha")
-SETTINGS = (*DECIDING, "context", "chat_template_kwargs", "device", "dtype", "batch_tokens", "checkpoint_every")
+SETTINGS = (
+    *DECIDING,
+    "context",
+    "chat_template_kwargs",
+    "device",
+    "dtype",
+    "quantization",
+    "batch_tokens",
+    "checkpoint_every",
+)
 # With these, our update on replies that all have the advantage 1 is the usual step of supervised training.
 SUPERVISED = {"generator": "transformers", "temperature": 1.0, "loss": "dapo", "kl": 0.0, "ahead": False}
 

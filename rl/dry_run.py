@@ -10,7 +10,6 @@ from typing import Any
 
 from upslope.buffers.records import Prompt
 from upslope.envs.errors import UserError
-from upslope.envs.machine import nvidia_driver
 from upslope.envs.verify import cluster
 from upslope.rl import options, registry
 from upslope.rl.config import Config, as_settings
@@ -39,9 +38,11 @@ def plan(command: Command) -> dict[str, Any]:
         tasks = {problem.task.id: _scoring(problem, config.parents * config.samples, trials) for problem in problems}
         if config.ray:
             verifiers = {problem.task.id: problem.verifier for problem in problems}
-            stack.enter_context(cluster.scoring_on(config.ray, verifiers, config.sandbox, config.workers))
+            stack.enter_context(
+                cluster.scoring_on(config.ray, verifiers, config.sandbox, config.workers, config.fills_its_gpu)
+            )
     result = {"run": str(folder), "continues": not examined, "sandbox": config.sandbox, "tasks": tasks}
-    result |= {"device": config.endpoint or config.device, "driver": None, "memory": None}
+    result |= {"device": config.endpoint or config.device, "memory": None}
     if plugins["generator"].has_actor:
         result |= _gpu(config, command.learns) if config.device == "cuda" else _cpu(config, command.learns)
     return result | {"config": as_settings(config)}
@@ -84,27 +85,25 @@ def _scoring(problem: Problem, replies: int, trials: int) -> dict[str, Any]:
 
 
 def _gpu(config: Config, learns: bool) -> dict[str, Any]:
-    from upslope.rl.training import model
+    from upslope.rl.training import architectures, model
 
     division = memory_plan.divide(
-        model.describe(config.model or ""), config.pick(memory_plan.Settings), learns, model.gpu_memory()[0]
+        architectures.describe(config.model or ""), config.pick(memory_plan.Settings), learns, model.gpu_memory()[0]
     )
     parts = {"free": division.free, "weights": division.weights, "adapter": division.adapter, "vllm": division.engine}
     memory = {name: size / memory_plan.GIB for name, size in (parts | {"cache": division.cache}).items()}
-    name, cuda = model.gpu_and_cuda()
-    return {
-        "device": name,
-        "driver": f"{nvidia_driver() or ''} CUDA {cuda}".strip(),
-        "memory": memory,
-    }
+    return {"device": model.gpu_and_cuda()[0], "memory": memory}
 
 
 def _cpu(config: Config, learns: bool) -> dict[str, Any]:
     import psutil
 
-    from upslope.rl.training import model
+    from upslope.rl.training import architectures
 
     division = memory_plan.divide(
-        model.describe(config.model or ""), config.pick(memory_plan.Settings), learns, psutil.virtual_memory().available
+        architectures.describe(config.model or ""),
+        config.pick(memory_plan.Settings),
+        learns,
+        psutil.virtual_memory().available,
     )
     return {"memory": {name: getattr(division, name) / memory_plan.GIB for name in ("free", "weights", "adapter")}}

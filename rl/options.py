@@ -13,7 +13,7 @@ from upslope.rl import presets, registry
 from upslope.rl.config import Config, Settings, as_settings
 
 PLUGINS = (*registry.KINDS, "format")
-CHOICES = {"loss", "strategy", "device", "dtype", "sandbox"}
+CHOICES = {"loss", "strategy", "device", "dtype", "quantization", "sandbox"}
 
 
 class Command(NamedTuple):

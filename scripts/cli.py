@@ -28,6 +28,7 @@ COMMANDS = {
     "tasks": "list the built-in tasks",
     "new": "write a task folder for your own problem",
     "check": "find a task's faults before training on it",
+    "doctor": "check that this machine can train, and print a report",
 }
 CONTINUABLE = ("train", "search", "evaluate", "study", "ideate", "distill")
 WRONG_PATH = (errno.EACCES, errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.ENAMETOOLONG, errno.EROFS)

@@ -18,7 +18,7 @@ SETTINGS = (
     "task param data timeout format seed steps parents samples edit prompt sampler refiner details tune warm_start"
 )
 MODEL = "system thinking chat_template_kwargs temperature context reply_tokens thinking_tokens"
-MACHINE = "device dtype generator vllm_server vllm cache_tokens workers ray sandbox"
+MACHINE = "device dtype quantization generator vllm_server vllm cache_tokens workers ray sandbox"
 NO_PARENTS = (
     "{id}: replies were not compared, as there is no unseen program to edit. --parents-from can name more runs."
 )

@@ -9,7 +9,7 @@ from upslope.terminal import Answer, diversity
 
 SETTINGS = """task param data timeout format out seed minutes tokens model checkpoint endpoint key_variable request
 system thinking chat_template_kwargs
-temperature context reply_tokens thinking_tokens parents edit device dtype generator vllm_server vllm
+temperature context reply_tokens thinking_tokens parents edit device dtype quantization generator vllm_server vllm
 cache_tokens concurrency request_seconds workers ray sandbox report_to"""
 
 

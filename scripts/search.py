@@ -56,7 +56,6 @@ def plan_rows(plan: dict[str, Any]) -> list[list[str]]:
         ["model", config["model"]],
         ["preset", config["preset"] or "none"],
         ["device", plan["device"]],
-        ["driver", plan["driver"] or "none needed"],
         ["generator", config["endpoint"] or config["vllm_server"] or config["generator"]],
         ["memory", ", ".join(f"{name} {size:.1f} GiB" for name, size in memory.items()) or "the server's"],
         [

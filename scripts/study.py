@@ -7,7 +7,7 @@ from upslope.rl import options
 from upslope.rl.analysis import study
 from upslope.terminal import Answer
 
-SETTINGS = "steps minutes param data model device dtype endpoint workers sandbox"
+SETTINGS = "steps minutes param data model device dtype quantization endpoint workers sandbox"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -64,6 +64,11 @@ def judge_of(name, params=None, data=(), **options):
     return VerifierPool(task, **{"workers": 1} | options)
 
 
+def is_denied(outcome):
+    """Landlock forbids a path. In a namespace it is not there, or is read-only."""
+    return bool(re.search("PermissionError|FileNotFoundError|Read-only file system", outcome.feedback))
+
+
 def reference(*parts):
     if not (root := os.environ.get("UPSLOPE_REFERENCE_DATA")):
         pytest.skip("UPSLOPE_REFERENCE_DATA is not set")

@@ -1,16 +1,17 @@
-"""Linux confinement: Landlock decides which files a candidate can use, and seccomp which system calls it can make."""
+"""Linux confinement: Landlock decides which files a candidate can use, and seccomp which system calls it can make.
+
+Where the kernel has no Landlock, a user namespace takes its place.
+"""
 
 import ctypes
 import errno
 import os
 import resource
-import site
 import socket
-import sys
-import sysconfig
 import termios
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import landlockpy
@@ -19,6 +20,8 @@ import seccompy
 from landlockpy import AccessFS, Scope
 from seccompy import ArgCmp, CmpOp
 
+from upslope.envs.sandbox import namespaces
+from upslope.envs.sandbox.access import Access, access_for
 from upslope.envs.sandbox.protocol import Policy
 from upslope.envs.sandbox.supervising import CHANGING_MODES
 
@@ -27,11 +30,6 @@ WRITE = (
     AccessFS.READ_FILE | AccessFS.READ_DIR | AccessFS.WRITE_FILE | AccessFS.TRUNCATE | AccessFS.REFER
     | AccessFS.MAKE_REG | AccessFS.MAKE_DIR | AccessFS.REMOVE_FILE | AccessFS.REMOVE_DIR
 )  # fmt: skip
-SYSTEM_LIBRARIES = "/lib /lib64 /usr/lib /usr/lib64 /usr/local/lib /etc/ld.so.cache /dev/urandom /dev/zero"
-COMMANDS = "/usr /bin /etc/alternatives /etc/ld.so.conf /etc/localtime"
-NOT_COMMANDS = "/usr/src /usr/etc /usr/local/src /usr/local/etc"  # People keep their projects and settings here.
-GPU_FILES = "/sys /proc/driver /proc/devices /proc/modules /proc/cpuinfo /proc/meminfo /proc/filesystems /proc/sys/vm"
-GPU_FILES += " /usr/local/nvidia"  # Containers have the driver's libraries here.
 
 # These calls affect only the caller, its children, or files that Landlock guards. Sockets, System V IPC, memfd,
 # fallocate, ptrace and io_uring are left out on purpose.
@@ -60,15 +58,31 @@ _SET_OWNER, _SET_OWNER_EX = 8, 15
 _SET_CHILD_SUBREAPER, _SET_PARENT_DEATH_SIGNAL = 36, 1
 
 
-def why_unavailable() -> str | None:
-    """Why this machine cannot confine programs, or None if it can."""
+@cache
+def has_landlock() -> bool:
+    with suppress(OSError):  # A container's own filter may forbid the question.
+        return landlockpy.supported()
+    return False
+
+
+def prepare(policy: Policy) -> str | None:
+    """Call this before any thread starts. It returns the reason if this machine cannot confine programs."""
     try:
-        if not landlockpy.supported():
-            return "its kernel has no Landlock (Linux 5.13 or later, with the module enabled)"
         seccompy.arch()
-        return None if seccompy.supported() else "its kernel has no seccomp"
+        if not seccompy.supported():
+            return "its kernel has no seccomp"
     except OSError as error:
-        return f"Landlock or seccomp is blocked ({error})"
+        return f"seccomp is blocked ({error})"
+    try:
+        if not has_landlock():
+            namespaces.unshare(_needs_proc(policy))
+    except OSError as error:
+        return f"it has no Landlock (Linux 5.13 or later), and does not allow user namespaces ({error.strerror})"
+    return None
+
+
+def _needs_proc(policy: Policy) -> bool:
+    return policy.grants.gpu or policy.builds
 
 
 class Confinement:
@@ -80,49 +94,42 @@ class Confinement:
         # CUDA reserves terabytes of addresses, and so do the runtimes of some languages. Only monitor.py limits those.
         allowance = 1 << 62 if policy.grants.gpu or policy.builds else policy.limits.memory_mb << 20
         self.address_space = psutil.Process().memory_info().vms + allowance
-        self.files = _file_rules([Path(path).resolve() for path in hidden], scratch, policy)
-        self.calls = _call_rules(bool(self.files.scoped & Scope.SIGNAL), policy)
+        access = access_for(policy, scratch, hidden)
+        self.files = _file_rules(access) if has_landlock() else namespaces.Root(access, _needs_proc(policy))
+        signals_are_scoped = isinstance(self.files, landlockpy.Ruleset) and bool(self.files.scoped & Scope.SIGNAL)
+        self.calls = _call_rules(signals_are_scoped, policy)
         assert self.calls.program  # Reading this compiles the filter now, instead of in every candidate.
 
     def enter(self) -> None:
-        self.prctl(_SET_PARENT_DEATH_SIGNAL, 9, 0, 0, 0)
         _, ceiling = resource.getrlimit(resource.RLIMIT_AS)
         space = self.address_space if ceiling == resource.RLIM_INFINITY else min(self.address_space, ceiling)
         resource.setrlimit(resource.RLIMIT_AS, (space, space))
-        if self.gpu:  # CUDA reads its own process's maps, and names its threads.
-            self.files.allow_path("/proc/self", READ | AccessFS.READ_DIR | AccessFS.WRITE_FILE)
-        self.files.restrict()
+        if isinstance(self.files, namespaces.Root):
+            self.files.enter()
+        else:
+            if self.gpu:  # CUDA reads its own process's maps, and names its threads.
+                self.files.allow_path("/proc/self", READ | AccessFS.READ_DIR | AccessFS.WRITE_FILE)
+            self.files.restrict()
+        self.prctl(_SET_PARENT_DEATH_SIGNAL, 9, 0, 0, 0)
         self.calls.load()
 
 
-def _file_rules(hidden: list[Path], scratch: Path, policy: Policy) -> landlockpy.Ruleset:
-    rules, grants = landlockpy.Ruleset(scoped=Scope.SIGNAL | Scope.ABSTRACT_UNIX_SOCKET), policy.grants
-    python = [sys.executable, f"{sys.prefix}/pyvenv.cfg", f"{sys.prefix}/lib", f"{sys.base_prefix}/lib"]
-    python += [sysconfig.get_path("stdlib"), *site.getsitepackages()]
-    if site.ENABLE_USER_SITE:
-        python.append(site.getusersitepackages())
-    system = SYSTEM_LIBRARIES.split() + (COMMANDS.split() if grants.commands else [])
-    roots = {Path(path).resolve() for path in python + system if os.path.exists(path)}
-    for root in roots:
-        if root.is_dir():
-            rules.allow_path(root, AccessFS.READ_DIR)  # Importing a module lists folders.
-        for path in _without(root, [*hidden, *map(Path, NOT_COMMANDS.split())]):
+def _file_rules(access: Access) -> landlockpy.Ruleset:
+    rules = landlockpy.Ruleset(scoped=Scope.SIGNAL | Scope.ABSTRACT_UNIX_SOCKET)
+    libraries = {path.resolve() for path in access.libraries}
+    for folder in filter(Path.is_dir, [*libraries, *access.granted, *access.listed]):
+        rules.allow_path(folder, AccessFS.READ_DIR)  # Importing a module lists folders.
+    for root in libraries:
+        for path in _without(root, access.hidden):
             with suppress(PermissionError):
                 rules.allow_path(path, READ)
-    for folder in filter(os.path.isdir, policy.listed):
-        rules.allow_path(folder, AccessFS.READ_DIR)
-    present = filter(os.path.exists, [*policy.readable, *(GPU_FILES.split() if grants.gpu else [])])
-    for path in map(Path, [*grants.read, *present]):
-        if path.is_dir():
-            rules.allow_path(path, AccessFS.READ_DIR)
-        for part in _without(path, [secret for secret in hidden if secret != path]):
-            rules.allow_path(part, READ)
-    if grants.gpu:
-        for path in Path("/dev").glob("nvidia*"):
-            rules.allow_path(path, AccessFS.READ_FILE | AccessFS.WRITE_FILE | (rules.handled_fs & AccessFS.IOCTL_DEV))
-    rules.allow_path(os.devnull, AccessFS.READ_FILE | AccessFS.WRITE_FILE)
-    for own in filter(None, (str(scratch), policy.workspace)):
-        rules.allow_path(own, WRITE | (READ | AccessFS.MAKE_SYM if grants.commands else AccessFS.READ_FILE))
+    for root in access.granted:
+        for path in _without(root, [secret for secret in access.hidden if secret != root]):
+            rules.allow_path(path, READ)
+    for path in access.devices:
+        rules.allow_path(path, AccessFS.READ_FILE | AccessFS.WRITE_FILE | (rules.handled_fs & AccessFS.IOCTL_DEV))
+    for path in access.writable:
+        rules.allow_path(path, WRITE | (READ | AccessFS.MAKE_SYM if access.runs_own_files else AccessFS.READ_FILE))
     return rules
 
 
@@ -167,7 +174,7 @@ def _call_rules(signals_are_scoped: bool, policy: Policy) -> seccompy.Filter:
     if grants.commands:  # A link opens nothing new, because Landlock checks the file that it leads to.
         allow("symlink")
         allow("symlinkat")
-    if policy.builds:  # The forkserver intercepts changes of mode, so none of those is made as the candidate asks.
+    if policy.builds:  # Under Landlock the forkserver intercepts changes of mode. In a namespace, mounts are read-only.
         for name in (*CHANGING_MODES, *BUILDING.split()):
             allow(name)
         allow("socketpair", bits(1, 0xF, socket.SOCK_SEQPACKET))

@@ -81,6 +81,13 @@ def _clear_environment(policy: Policy) -> None:
 
 def _prepare(policy: Policy, scratch: Path) -> Callable[[], None]:
     """Import the modules that every fork will share, and return the function with which a fork confines itself."""
+    if policy.mode == "confined":
+        if sys.platform != "linux":
+            raise UserError(CANNOT_CONFINE.format("it does not run Linux"))
+        from upslope.envs.sandbox import confine
+
+        if reason := confine.prepare(policy):
+            raise UserError(CANNOT_CONFINE.format(reason))
     denied = policy.grants.deny_imports
     for name in ["numpy.random", *policy.grants.preload]:
         try:
@@ -91,16 +98,13 @@ def _prepare(policy: Policy, scratch: Path) -> Callable[[], None]:
     fork_by_default()
     if policy.mode == "limits":
         return lambda: None
-    if sys.platform != "linux":
-        raise UserError(CANNOT_CONFINE.format("it does not run Linux"))
-    from upslope.envs.sandbox import confine
-
-    if reason := confine.why_unavailable():
-        raise UserError(CANNOT_CONFINE.format(reason))
     # A program could get round a denied import by loading the package's files itself, so those are hidden too.
     specs = [spec for name in denied if (spec := importlib.util.find_spec(name.partition(".")[0]))]
     places = [place for spec in specs for place in spec.submodule_search_locations or [spec.origin or ""] if place]
-    return confine.Confinement(policy, scratch, [*policy.hidden, *places]).enter
+    try:
+        return confine.Confinement(policy, scratch, [*policy.hidden, *places]).enter
+    except OSError as error:
+        raise UserError(CANNOT_CONFINE.format(error)) from None
 
 
 def _run(
@@ -153,10 +157,13 @@ def _run(
 def _supervisor(policy: Policy, scratch: Path, confine: Callable[[], None]) -> "Supervisor | None":
     if policy.mode != "confined" or not (policy.traced or policy.builds):
         return None
+    from upslope.envs.sandbox.confine import has_landlock
     from upslope.envs.sandbox.supervising import ModeSetter, Tracer
 
+    if policy.traced:
+        return Tracer(confine)
     own = [scratch, *([Path(policy.workspace)] if policy.workspace else [])]
-    return ModeSetter(confine, own) if policy.builds else Tracer(confine)
+    return ModeSetter(confine, own) if has_landlock() else None
 
 
 def _become_candidate(

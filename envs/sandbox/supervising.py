@@ -133,4 +133,5 @@ def _path(name: str, call: Notification) -> str:
     with open(f"/proc/{call.pid}/mem", "rb", buffering=0) as memory:
         path = os.pread(memory.fileno(), PATH_MAX, address).partition(b"\0")[0]
     start = "cwd" if c_int(folder).value == AT_FDCWD else f"fd/{c_int(folder).value}"
-    return os.path.join(f"/proc/{call.pid}/{start}", os.fsdecode(path))
+    base = os.readlink(f"/proc/{call.pid}/{start}").removeprefix(os.readlink(f"/proc/{call.pid}/root").rstrip("/"))
+    return os.path.join(base, os.fsdecode(path))  # A candidate's own root has its files at their usual paths.

@@ -50,21 +50,34 @@ class RayWorker:
 
 
 @contextmanager
-def scoring_on(address: str, pools: Mapping[str, VerifierPool], sandbox: Mode, workers: int | None) -> Iterator[None]:
+def scoring_on(
+    address: str, pools: Mapping[str, VerifierPool], sandbox: Mode, workers: int | None, spares_own_gpu: bool = False
+) -> Iterator[None]:
     """Within the block, the pools score on the cluster at `address` instead of on this machine."""
     ray = _connect(address)
     try:
         for pool in pools.values():
-            spec, resources = pool.task.spec, ray.cluster_resources()
-            if not (places := int(resources.get("GPU" if spec.grants.gpu else "CPU", 0))):
-                raise UserError(
-                    f"The Ray cluster at {address} has no {'GPU' if spec.grants.gpu else 'CPU'} to score on."
-                )
-            function = ray.remote(num_cpus=1, num_gpus=int(spec.grants.gpu), max_retries=RETRIES, max_calls=0)(_serve)
-            pool.enlist([RayWorker(function, ray.put(pack(pool.task, sandbox)))] * (workers or places), instead=True)
+            needs_gpu = pool.task.spec.grants.gpu
+            if not (places := places_on(ray.nodes(), needs_gpu, socket.gethostname() if spares_own_gpu else None)):
+                what = "node with a CPU and a GPU that the model does not use" if needs_gpu else "CPU"
+                raise UserError(f"The Ray cluster at {address} has no {what} to score on.")
+            where = {"label_selector": {"ray.io/node-id": f"in({','.join(places)})"}} if needs_gpu else {}
+            options = {"num_cpus": 1, "num_gpus": int(needs_gpu), "max_retries": RETRIES, "max_calls": 0} | where
+            worker = RayWorker(ray.remote(**options)(_serve), ray.put(pack(pool.task, sandbox)))
+            pool.enlist([worker] * (workers or sum(places.values())), instead=True)
         yield
     finally:
         ray.shutdown()
+
+
+def places_on(nodes: list[dict[str, Any]], needs_gpu: bool, spared_host: str | None) -> dict[str, int]:
+    """How many programs each node can run at a time. Ray would wait for ever for a CPU and a GPU on different nodes."""
+
+    def places(node: dict[str, Any]) -> int:
+        cpus, gpus = (int(node["Resources"].get(name, 0)) for name in ("CPU", "GPU"))
+        return min(cpus, gpus if node["NodeManagerHostname"] != spared_host else 0) if needs_gpu else cpus
+
+    return {node["NodeID"]: places(node) for node in nodes if node["Alive"] and places(node)}
 
 
 def pack(task: Task, sandbox: Mode) -> Bundle:

@@ -26,6 +26,7 @@ from upslope.envs.verify.verifier import Verifier
 KEPT_BUILDS = 8  # A promising program is run again many times.
 # A candidate's command may take this many times as long as the original's, and this many seconds more.
 SLOWER, GRACE = 5, {"build": 60, "test": 10, "run": 2}
+TRIES, DISTURBANCE = 3, 0.03  # A run is disturbed if it waits longer than usual by this share of its time.
 NUMBER = re.compile(r"(?<![\w.])[-+]?(?:\d{1,3}(?:,\d{3})+|\d*\.?\d+)(?:\.\d*)?(?:[eE][-+]?\d+)?|\b(?:nan|inf)\b")
 TEST_COUNTS = re.compile(r"\b(\d+) passed\b|^Ran (\d+) tests?\b|^\W*pass (\d+)$", re.MULTILINE)
 EMBEDDED_TESTS = re.compile(
@@ -89,7 +90,7 @@ class RepositoryVerifier(Verifier):
                 self.limits[name] = min(math.ceil(SLOWER * each.seconds + GRACE[name]), self.limits[name])
         if self.repository.checks_output and (again := self._run(self.original, 0)).digest != ran.digest:
             raise UserError(_varies(self.repository.time, ran, again))
-        self.is_silent = not ran.output.strip()
+        self.is_silent, self.least_wait = not ran.output.strip(), ran.waited
         self.profile: dict[str, float] = {}
         if self.task.is_own_repository:
             self._check_that_edits_matter(ran)
@@ -137,21 +138,32 @@ class RepositoryVerifier(Verifier):
         return version
 
     def _speed_up(self, version: Version, seeds: Sequence[int]) -> dict[str, Any]:
-        """Time the candidate and the original in pairs. Each seed decides which goes first."""
         if version is self.original:
             return {"score": 1.0, "metrics": {}}
-        ours, theirs = list[float](), list[float]()
-        for seed in seeds:
+        pairs = [self._timed_pair(version, seed) for seed in seeds]
+        ours, theirs = map(median, zip(*pairs, strict=True))
+        score = median(before / after for after, before in pairs)
+        return {"score": score, "metrics": {"seconds": ours, "original_seconds": theirs}}
+
+    def _timed_pair(self, version: Version, seed: int) -> tuple[float, float]:
+        """The candidate's time and the original's. The seed decides which goes first.
+
+        If another process has kept either from the processor, both run again, and each one's shortest time counts.
+        """
+        ours, theirs = list[Ran](), list[Ran]()
+        for _ in range(TRIES):
             if seed % 2:
-                candidate, original = self._run(version, seed), self._run_original(seed)
-            else:
-                original, candidate = self._run_original(seed), self._run(version, seed)
-            if self.repository.checks_output and candidate.digest != original.digest:
+                theirs.append(self._run_original(seed))
+            ours.append(self._run(version, seed))
+            if not seed % 2:
+                theirs.append(self._run_original(seed))
+            if self.repository.checks_output and ours[-1].digest != theirs[-1].digest:
                 _fail(Status.INVALID, DIFFERENT.format(self.repository.time))
-            ours.append(candidate.seconds)
-            theirs.append(original.seconds)
-        score = median(before / after for after, before in zip(ours, theirs, strict=True))
-        return {"score": score, "metrics": {"seconds": median(ours), "original_seconds": median(theirs)}}
+            self.least_wait = min(self.least_wait, theirs[-1].waited)
+            best = [min(runs, key=lambda ran: ran.seconds) for runs in (ours, theirs)]
+            if all(ran.waited < max(self.least_wait, 0) + DISTURBANCE * ran.seconds + 0.001 for ran in best):
+                break
+        return best[0].seconds, best[1].seconds
 
     def _measure(self, version: Version, seeds: Sequence[int]) -> dict[str, Any]:
         runs = [self._run(version, seed) for seed in seeds]

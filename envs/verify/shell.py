@@ -14,9 +14,14 @@ QUOTED_CHARS = 1800
 class Ran(NamedTuple):
     status: int
     seconds: float  # By the verifier's clock, which nothing in the sandbox can reach.
+    processor_seconds: float
     digest: str  # Of the whole standard output.
     output: str
     errors: str
+
+    @property
+    def waited(self) -> float:
+        return self.seconds - self.processor_seconds
 
     @property
     def complaint(self) -> str:
@@ -34,7 +39,7 @@ class Shell:
     def run(self, command: str, folder: str | None = None, input: str = "") -> Ran:
         start = time.perf_counter()
         status = self.driver.run(command, self.environment, folder, input)
-        return Ran(status, time.perf_counter() - start, *self.driver.printed())
+        return Ran(status, time.perf_counter() - start, *self.driver.report())
 
 
 class SourceFile:

@@ -124,7 +124,7 @@ def _fitting(jobs: Sequence[Job]) -> int:
         if config.device == "cuda" or config.generator in ("endpoint", "vllm") or registry.is_custom(config.generator):
             return 1
         if config.generator == "transformers":
-            from upslope.rl.training.model import describe
+            from upslope.rl.training.architectures import describe
 
             largest = max(largest, describe(config.model or "").parameters)
     return max(1, min(usable_cores(), psutil.virtual_memory().available // (2**31 + 12 * largest)))

@@ -48,12 +48,14 @@ def adapter(run: Run, folder: Path) -> None:
 def merged(run: Run, folder: Path) -> None:
     """The merged model is always in float32, because bfloat16 weights would round most of a small update away."""
     import peft
-    from transformers import AutoModelForCausalLM, AutoTokenizer
+    from transformers import AutoConfig, AutoTokenizer
 
+    from upslope.rl.training.architectures import loader_for
     from upslope.rl.training.chat import loading
 
     with loading(f"the model '{run.config.model}'"):
-        base = AutoModelForCausalLM.from_pretrained(run.config.model, dtype="float32")
+        loader = loader_for(AutoConfig.from_pretrained(run.config.model), adapter_of(run))
+        base = loader.from_pretrained(run.config.model, dtype="float32")
         tokenizer = AutoTokenizer.from_pretrained(run.config.model)
         model = peft.PeftModel.from_pretrained(base, adapter_of(run), torch_device="cpu").merge_and_unload()
     model.save_pretrained(folder)

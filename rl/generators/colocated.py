@@ -9,15 +9,18 @@ import sys
 import tempfile
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from upslope.envs.errors import MachineError, UserError
 from upslope.envs.machine import own_gpu
 from upslope.envs.rpc import Remote
 from upslope.envs.sandbox.channel import spawn
 from upslope.rl.generators.vllm_engine import Adapter, VllmEngine
-from upslope.rl.training.model import ModelSettings
+from upslope.rl.training.architectures import describe
+from upslope.rl.training.model import ALLOCATOR, ModelSettings
 
 LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # vLLM accepts only these as `max-lora-rank`.
 # The launcher's variables would make vLLM take itself for one of the trainer's ranks.
@@ -41,10 +44,13 @@ class Colocated(VllmEngine):
         ends: set[int],
         adapter: Adapter | None,
         log: Path,
+        make_room: Callable[[], None],
     ) -> None:
-        """Starts `vllm serve` with these options, and waits until it is ready."""
+        """Starts `vllm serve` with these options, and waits until it is ready. `make_room` frees the GPU for it."""
         from upslope.rl.generators.client import Client  # Runs without vLLM import this module too, and need no client.
 
+        self.make_room = make_room
+        make_room()
         python, private = required_python(), Path(tempfile.mkdtemp(prefix="upslope-"))
         client = Client("http://vllm/v1", seconds=None, socket=str(private / "socket"))
         super().__init__(client, temperature, ends, adapter, private / "adapters")
@@ -71,9 +77,7 @@ class Colocated(VllmEngine):
 
     def sync(self) -> str:
         if self.asleep:
-            import torch
-
-            torch.cuda.empty_cache()  # vLLM needs back what the update used.
+            self.make_room()
             self.client.ask("/wake_up", {})
             self.asleep = False
         return super().sync()
@@ -94,6 +98,18 @@ class Colocated(VllmEngine):
             raise MachineError(
                 f"vLLM ended{cause}; its log is {self.log}, and `--generator transformers` does without it"
             )
+
+
+def started(start: Callable[[dict[str, object]], Colocated], options: dict[str, Any]) -> Colocated:
+    """vLLM's warm-up takes memory beyond its share, by an amount that we can only estimate."""
+    try:
+        return start(options)
+    except MachineError as error:
+        if "out of memory" not in str(error).lower():
+            raise
+    return start(
+        options | {"gpu-memory-utilization": round(0.85 * options["gpu-memory-utilization"], 3), "enforce-eager": True}
+    )
 
 
 def required_python() -> str:
@@ -120,6 +136,8 @@ def arguments(settings: ModelSettings, replies: int, adapted: bool, gpu_share: f
         "max-num-seqs": min(256, replies),
     }
     options |= {"logprobs-mode": "processed_logprobs", "generation-config": "vllm", "enable-prefix-caching": True}
+    options |= {"language-model-only": True} if describe(settings.model).has_vision else {}
+    options |= {"quantization": "bitsandbytes"} if settings.quantization else {}
     if adapted:
         options |= {
             "enable-lora": True,
@@ -133,6 +151,7 @@ def arguments(settings: ModelSettings, replies: int, adapted: bool, gpu_share: f
 
 def environment(device: str) -> dict[str, str]:
     variables = ENVIRONMENT | {name: value for name, value in os.environ.items() if not LAUNCHER.fullmatch(name)}
+    variables = dict(variables.items() - ALLOCATOR.items())
     if device == "cuda":
         if rank := int(os.environ.get("LOCAL_RANK", "0")):  # Ranks that compile at once must not share a cache.
             variables["VLLM_CACHE_ROOT"] = (

@@ -39,6 +39,10 @@ class Row:
         self.logprobs: list[float] = []
 
     @property
+    def context(self) -> list[int]:
+        return self.job.prompt + self.tokens
+
+    @property
     def done(self) -> bool:
         return self.ended or len(self.tokens) >= self.job.limit
 
@@ -59,13 +63,19 @@ class Local:
     def sample(self, wave: Mapping[int, Job]) -> Iterator[tuple[int, Sample]]:
         self.model.network.eval()
         rows = {id: Row(job) for id, job in wave.items()}
-        with torch.inference_mode(), memory_explained("lower --cache-tokens"):
+        with torch.inference_mode(), memory_explained("lower --context, or use --quantization nf4"):
             while waiting := [row for row in rows.values() if not row.done]:
                 batch = waiting[: self._how_many_fit(waiting)]
-                if self.model.shares:
-                    self._sample_shared(batch)
-                else:
-                    self._sample_stock([row for row in batch if row.job.prompt == batch[0].job.prompt])
+                try:
+                    if self.model.shares:
+                        self._sample_shared(batch)
+                    else:
+                        self._sample_stock([row for row in batch if row.context == batch[0].context])
+                except torch.OutOfMemoryError:  # Each row goes on from where it is, among fewer others.
+                    if len(batch) == 1:
+                        raise
+                    held = sum(len(row.context) + min(row.job.limit, USUAL_REPLY_TOKENS) for row in batch)
+                    self.cache_tokens = min(self.cache_tokens, held) // 2
         return ((id, Sample(row.tokens, row.logprobs, row.ended)) for id, row in rows.items())
 
     def rest(self) -> None:
@@ -79,7 +89,7 @@ class Local:
         """
         previous, prompts, replies = list[int](), 0, 0
         for count, row in enumerate(rows):
-            context, left = row.job.prompt + row.tokens, row.job.limit - len(row.tokens)
+            context, left = row.context, row.job.limit - len(row.tokens)
             shared = len(list(takewhile(bool, map(eq, context, previous)))) if self.model.shares else 0
             prompts += len(context) - shared
             replies += min(left, USUAL_REPLY_TOKENS) if self.model.shares else left
@@ -95,7 +105,7 @@ class Local:
         If the replies outgrow the cache, the last rows are set aside, and go on in a later batch.
         """
         network, device = self.model.network, self.model.device
-        prompts = prefix_attention.Tree([row.job.prompt + row.tokens for row in rows], device)
+        prompts = prefix_attention.Tree([row.context for row in rows], device)
         cache = prefix_attention.Cache(prompts)
         room = self.cache_tokens - cache.prompt_tokens
         self._pick(rows, network(**prompts.inputs() | {"prefixes": cache}, logits_to_keep=cache.last).logits[0])
@@ -119,7 +129,7 @@ class Local:
         def done(tokens: Tensor, *_: object, **__: object) -> Tensor:
             return torch.tensor([row.done for row in rows], device=tokens.device)
 
-        prompts = torch.tensor([row.job.prompt for row in rows], device=self.model.device)
+        prompts = torch.tensor([row.context for row in rows], device=self.model.device)
         self.model.network.generate(
             input_ids=prompts,
             attention_mask=torch.ones_like(prompts),

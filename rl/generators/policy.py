@@ -45,7 +45,8 @@ class Policy:
 
     def __init__(self, chat: Chat, engine: Engine, reply_tokens: int, thinking_tokens: int | None = None) -> None:
         self.chat, self.engine, self.limit = chat, engine, reply_tokens
-        self.closing: list[int] = chat.tokenizer.encode(END_OF_THOUGHT, add_special_tokens=False)
+        closing = END_OF_THOUGHT.replace("</think>", chat.markers.leading_to_end + chat.markers.end)
+        self.closing: list[int] = chat.tokenizer.encode(closing, add_special_tokens=False)
         budget = thinking_tokens or self.limit - min(self.limit // 4, 4096)
         self.budget = budget if chat.reasons and budget + len(self.closing) < self.limit else self.limit
 
@@ -72,7 +73,8 @@ class Policy:
             if sample.ended or self.budget == self.limit:
                 yield id, self._reply(rollout, sample.ended)
                 continue
-            forced = self.closing if "<think>" in self._text(rollout).rpartition("</think>")[2] else []
+            markers = self.chat.markers
+            forced = self.closing if markers.start in self._text(rollout).rpartition(markers.end)[2] else []
             span = (len(sample.tokens), len(sample.tokens) + len(forced))
             begun[id] = Rollout(rollout.prompt, sample.tokens + forced, sample.logprobs + [0.0] * len(forced), span)
         rest = {
@@ -90,4 +92,6 @@ class Policy:
         return Reply(self._text(rollout), len(rollout.reply), truncated=not ended, rollout=rollout)
 
     def _text(self, rollout: Rollout) -> str:
-        return ("<think>" if self.chat.opens_reasoning(rollout.prompt) else "") + self.chat.decode(rollout.reply)
+        return (self.chat.markers.start if self.chat.opens_reasoning(rollout.prompt) else "") + self.chat.decode(
+            rollout.reply
+        )

@@ -1,5 +1,6 @@
 """The `vllm` generator: it samples with the user's own vLLM server, or else starts one beside the trainer."""
 
+from functools import partial
 from typing import Any
 
 from upslope.rl.generators import colocated
@@ -33,7 +34,9 @@ class Vllm(Policy):
         else:
             serving = colocated.arguments(actor.settings, parents * samples, bool(adapter), actor.memory_share) | vllm
             log = actor.folder / f"vllm-{actor.rank}.log"
-            engine = colocated.Colocated(serving, actor.settings.device, temperature, ends, adapter, log)
+            make_room = actor.model.park if actor.learns else lambda: None
+            start = partial(colocated.Colocated, device=actor.settings.device, temperature=temperature, ends=ends)
+            engine = colocated.started(partial(start, adapter=adapter, log=log, make_room=make_room), serving)
         super().__init__(actor.chat, engine, reply_tokens, thinking_tokens)
 
     @staticmethod

@@ -84,13 +84,24 @@ class VllmEngine:
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def _complete(self, job: Job) -> Sample:
+        """A server may have a lower limit on a reply than ours, which no request can raise. The reply then goes on."""
+        tokens, logprobs, ended = self._request(job)
+        while not ended and len(tokens) < job.limit:
+            more = self._request(
+                job._replace(prompt=job.prompt + tokens, seed=job.seed + len(tokens), limit=job.limit - len(tokens))
+            )
+            tokens, logprobs, ended = tokens + more.tokens, logprobs + more.logprobs, more.ended
+        return Sample(tokens, logprobs, ended)
+
+    def _request(self, job: Job) -> Sample:
         body: dict[str, Any] = {"model": self.name, "prompt": job.prompt, "max_tokens": job.limit, "seed": job.seed}
         body |= {"stop": list(job.stop), "stop_token_ids": sorted(self.ends), "logprobs": 0, "return_token_ids": True}
         # A server takes its defaults from the model's makers, and any filter would bias the importance correction.
         body |= {"temperature": job.temperature or self.temperature, "top_p": 1, "top_k": 0, "min_p": 0}
         body |= {"repetition_penalty": 1, "presence_penalty": 0, "frequency_penalty": 0}
         choice: Choice = self.client.ask("completions", body, Completion).choices[0]
-        return Sample(choice.token_ids, choice.logprobs.token_logprobs, ended=choice.finish_reason == "stop")
+        tokens, logprobs = choice.token_ids, choice.logprobs.token_logprobs
+        return Sample(tokens, logprobs, ended=choice.finish_reason == "stop")
 
 
 def base_model(served: list[Served]) -> Served:

@@ -54,7 +54,9 @@ def opened(command: Command, notify: Notify) -> Iterator[tuple[Run, list[Problem
             checkpoints.adopt(Path(config.checkpoint), folder)
         if config.ray:
             verifiers = {problem.task.id: problem.verifier for problem in problems}
-            stack.enter_context(cluster.scoring_on(config.ray, verifiers, config.sandbox, config.workers))
+            stack.enter_context(
+                cluster.scoring_on(config.ray, verifiers, config.sandbox, config.workers, config.fills_its_gpu)
+            )
         yield run, problems, plugins
 
 

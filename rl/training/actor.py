@@ -1,11 +1,15 @@
 """One process's copy of the policy: the base model, and the newest adapter of its run."""
 
+import os
 from functools import cached_property
 from pathlib import Path
 
+import psutil
+
 from upslope.rl.training import checkpoints, memory_plan
+from upslope.rl.training.architectures import describe
 from upslope.rl.training.chat import Chat
-from upslope.rl.training.model import Model, ModelSettings, chat_for, describe, gpu_memory, release_memory
+from upslope.rl.training.model import Model, ModelSettings, chat_for, gpu_memory, release_memory
 
 CPU_SHARE = 0.1  # vLLM checks a share of the host's memory too, though its cache there has a fixed size.
 
@@ -47,4 +51,7 @@ def _share_for_vllm(settings: memory_plan.Settings, learns: bool) -> float:
     # Free memory always wavers a little, so some of the spare may be used before the run is refused.
     lenient = memory_plan.divide(shape, settings, learns, free + memory_plan.SPARE / 2)
     memory_plan.settings_that_fit(lenient, settings, exact_context=True)
+    memory_plan.check_host(
+        lenient, settings, psutil.virtual_memory().available / int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+    )
     return (memory_plan.divide(shape, settings, learns, free).engine - memory_plan.CONTEXT) / total

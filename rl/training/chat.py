@@ -16,6 +16,7 @@ from transformers import AutoConfig, AutoTokenizer, GenerationConfig
 
 from upslope.buffers.records import Prompt
 from upslope.envs.errors import MachineError, UserError
+from upslope.rl.edits.reader.reasoning import MARKERS
 
 # Left alone, transformers downloads compiled kernels from the Hub and runs them in place of a model's own layers.
 os.environ.setdefault("USE_HUB_KERNELS", "NO")
@@ -42,7 +43,9 @@ class Chat:
                 listed = GenerationConfig.from_pretrained(name)
         ends = listed.eos_token_id if isinstance(listed.eos_token_id, list) else [listed.eos_token_id]
         self.ends: set[int] = {self.tokenizer.eos_token_id, *ends} - {None}
-        self.reasons = "</think>" in str(self.tokenizer.chat_template) or "</think>" in self.tokenizer.get_added_vocab()
+        known = [*self.tokenizer.get_added_vocab(), str(self.tokenizer.chat_template)]
+        found = [markers for markers in MARKERS if markers.token in known or markers.token in known[-1]]
+        self.reasons, self.markers = bool(found), next(iter(found), MARKERS[0])
         if variables.get("enable_thinking") is False and "enable_thinking" in str(self.tokenizer.chat_template):
             self.reasons = False
         self.variables = dict(variables)
@@ -58,7 +61,7 @@ class Chat:
 
     def opens_reasoning(self, prompt: list[int]) -> bool:
         """Some chat templates begin the model's reasoning themselves."""
-        return self.reasons and self.decode(prompt[-16:]).rstrip().endswith("<think>")
+        return self.reasons and self.decode(prompt[-40:]).rstrip().endswith(self.markers.start)
 
     def _encode(self, prompt: Prompt) -> list[int]:
         if not self.tokenizer.chat_template:

@@ -41,11 +41,11 @@ def speed_up(network: Any, calls_its_layers: bool = False) -> None:
             module.forward = partial(_lora_forward, module, module.base_layer, *adapter)
 
 
-def chosen_logprobs(head: Any, hidden: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+def chosen_logprobs(head: Any, hidden: Tensor, labels: Tensor, cap: float | None = None) -> tuple[Tensor, Tensor]:
     """Each label's log-probability under a frozen head, and the entropy, without ever holding many rows of logits.
 
     A row's slope with respect to its hidden state is worked out while its logits are at hand, so the backward pass
-    does not compute them again.
+    does not compute them again. Gemma bounds its logits softly, to within `cap`.
     """
     rows = max(1, (2**27 if hidden.is_cuda else 6 * 2**20) // head.out_features)
     back = _product_for(head.weight)
@@ -53,11 +53,15 @@ def chosen_logprobs(head: Any, hidden: Tensor, labels: Tensor) -> tuple[Tensor, 
     with torch.no_grad():
         for part in (slice(start, start + rows) for start in range(0, len(hidden), rows)):
             logits, wanted = head(hidden[part].to(head.weight.dtype)).float(), labels[part, None]
+            if cap:
+                steepness = 1 - logits.div_(cap).tanh_().square()
+                logits.mul_(cap)
             chances = logits.softmax(-1)
             normaliser = logits.amax(-1) - chances.amax(-1).log()
             chosen[part] = logits.gather(1, wanted)[:, 0] - normaliser
             entropies[part] = normaliser - logits.mul_(chances).sum(-1)
             chances.scatter_add_(1, wanted, torch.full_like(wanted, -1, dtype=chances.dtype))
+            chances = chances.mul_(steepness) if cap else chances
             slopes[part] = -back(chances.to(head.weight.dtype), head.weight.T)
             del logits, chances  # So that the next part's take their place.
     return chosen + ((hidden - hidden.detach()) * slopes).sum(-1), entropies
@@ -93,7 +97,7 @@ def _product_for(weight: Tensor) -> Product:
     """PyTorch's default is MKL, which leaves half of an AMD processor's width unused. oneDNN does not."""
     if is_emulated(weight):
         return _widened_product
-    return _onednn_product if weight.is_cpu and _has_onednn() else linear
+    return _onednn_product if weight.is_cpu and weight.dtype != torch.float16 and _has_onednn() else linear
 
 
 def _onednn_product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -1,6 +1,7 @@
 """The language model in this process: a frozen base, and a LoRA adapter where there is one."""
 
 import gc
+import importlib.util
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,20 +9,25 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM, GenerationConfig
+from transformers import AutoConfig, BitsAndBytesConfig, GenerationConfig
 
 from upslope.envs.errors import MachineError, UserError
 from upslope.envs.machine import nvidia_driver, usable_cores
 from upslope.rl.config import template_variables
-from upslope.rl.training import kernels, prefix_attention
+from upslope.rl.training import architectures, kernels, prefix_attention
 from upslope.rl.training.chat import Chat, loading
-from upslope.rl.training.memory_plan import Shape
+
+# Our passes are never the same size twice, which would fragment PyTorch's usual pool. vLLM cannot sleep with this.
+ALLOCATOR = {"PYTORCH_ALLOC_CONF": "expandable_segments:True"}
+if not {"PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF"} & os.environ.keys():
+    os.environ.update(ALLOCATOR)
 
 
 class ModelSettings(NamedTuple):
     model: str
     device: str
     dtype: str
+    quantization: str | None
     context: int
     seed: int
     lora_rank: int
@@ -59,6 +65,11 @@ def gpu_memory() -> tuple[int, int]:
     return torch.cuda.mem_get_info(_gpu())
 
 
+def gpu_has_bfloat16() -> bool:
+    """A T4 or a V100 has not."""
+    return not has_gpu() or torch.cuda.get_device_capability(_gpu()) >= (8, 0)
+
+
 def gpu_and_cuda() -> tuple[str, str | None]:
     """The name of this process's GPU, and the version of CUDA that torch was built for."""
     return torch.cuda.get_device_name(), torch.version.cuda
@@ -68,26 +79,6 @@ def release_memory() -> None:
     """Free an earlier run's model. It lives on in reference cycles, which Python is in no hurry to collect."""
     gc.collect()
     torch.cuda.empty_cache()
-
-
-def describe(name: str) -> Shape:
-    """A model's dimensions, without its weights."""
-    with loading(f"the model '{name}'"), torch.device("meta"):
-        architecture = AutoConfig.from_pretrained(name, trust_remote_code=False)
-        network = AutoModelForCausalLM.from_config(architecture)
-    text, head = architecture.get_text_config(), network.get_output_embeddings()
-    width, heads = text.hidden_size, getattr(text, "num_attention_heads", 1)
-    linear = [layer for layer in network.modules() if isinstance(layer, torch.nn.Linear) and layer is not head]
-    return Shape(
-        parameters=network.num_parameters(),
-        context=getattr(text, "max_position_embeddings", None),
-        layers=text.num_hidden_layers,
-        width=width,
-        inner_width=getattr(text, "intermediate_size", None) or 4 * width,
-        key_width=(getattr(text, "num_key_value_heads", None) or heads)
-        * (getattr(text, "head_dim", None) or width // heads),
-        adapted_width=sum(layer.in_features + layer.out_features for layer in linear),
-    )
 
 
 class Model:
@@ -104,14 +95,25 @@ class Model:
         self.device = _gpu() if settings.device == "cuda" else torch.device("cpu")
         self.chat = chat or chat_for(settings)
         with loading(f"the model '{settings.model}'"), memory_explained("choose a smaller --model"):
-            self.network = AutoModelForCausalLM.from_pretrained(
-                settings.model, dtype=settings.dtype, device_map=self.device, trust_remote_code=False
-            ).requires_grad_(False)
+            loader = architectures.loader_for(
+                AutoConfig.from_pretrained(settings.model, trust_remote_code=False), adapter
+            )
+            options = {"dtype": settings.dtype, "device_map": self.device} | _quantized(settings)
+            self.network = loader.from_pretrained(settings.model, trust_remote_code=False, **options).requires_grad_(
+                False
+            )
+        for layer in self.network.modules():
+            if hasattr(
+                layer, "support_avx512bf16_for_cpu"
+            ):  # bitsandbytes would repack it in a form that cannot learn.
+                layer.support_avx512bf16_for_cpu = False
+        self.parked: dict[torch.nn.Parameter, torch.Tensor] = {}
         # The makers' top-k and repetition penalty would make the sampler differ from the policy that is trained.
         self.network.generation_config = GenerationConfig()
-        self.shares = prefix_attention.is_exact_for(self.network.config, settings.context)
+        self.shares = prefix_attention.is_exact_for(self.network.config)
         if self.shares:
-            self.network.set_attn_implementation(prefix_attention.ATTENTION)
+            part = "" if self.network.config.get_text_config() is self.network.config else "text_config"
+            self.network.set_attn_implementation({part: prefix_attention.ATTENTION})
         if adapter or trainable:
             self.network = self._with_adapter(settings, adapter, trainable)
         head = self.network.get_output_embeddings()
@@ -122,18 +124,41 @@ class Model:
         kernels.speed_up(self.network.eval(), calls_its_layers=self.shares)
         kernels.keep_freed_memory()
 
+    def park(self) -> None:
+        """Take the frozen weights off the GPU, to make room for vLLM's. They never change, so they are copied once."""
+        for weight in self.network.parameters() if self.device.type == "cuda" else ():
+            if not weight.requires_grad and type(weight) is torch.nn.Parameter:  # Quantized ones stay.
+                if weight not in self.parked:
+                    self.parked[weight] = weight.data.cpu()
+                weight.data = self.parked[weight]
+        torch.cuda.empty_cache()
+
+    def unpark(self) -> None:
+        for weight in self.parked:
+            weight.data = weight.data.to(self.device)
+
     def _with_adapter(self, settings: ModelSettings, adapter: Path | None, trainable: bool) -> Any:
         """Add a new or a stored adapter. PEFT keeps it in float32, even on a model in bfloat16."""
         import peft
 
         if adapter is None:
             torch.manual_seed(settings.seed)
+            size = {"r": settings.lora_rank, "lora_alpha": settings.lora_alpha}
             lora = peft.LoraConfig(
-                task_type="CAUSAL_LM", r=settings.lora_rank, lora_alpha=settings.lora_alpha, target_modules="all-linear"
+                task_type="CAUSAL_LM", target_modules=architectures.lora_targets(self.network), **size
             )
             return peft.get_peft_model(self.network, lora)
         with loading(f"the adapter {adapter}"):
             return peft.PeftModel.from_pretrained(self.network, adapter, is_trainable=trainable, torch_device="cpu")
+
+
+def _quantized(settings: ModelSettings) -> dict[str, Any]:
+    if not settings.quantization:
+        return {}
+    if not importlib.util.find_spec("bitsandbytes"):
+        raise UserError("--quantization needs bitsandbytes: `pip install '.[qlora]'` in the checkout.")
+    kind = {"bnb_4bit_quant_type": settings.quantization, "bnb_4bit_compute_dtype": settings.dtype}
+    return {"quantization_config": BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_use_double_quant=True, **kind)}
 
 
 @contextmanager

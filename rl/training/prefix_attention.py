@@ -5,6 +5,7 @@ it would see in a sequence of its own, and gradients from all branches flow back
 attention function serves sampling, where each new token also attends to its own reply so far.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -23,15 +24,29 @@ BLOCK_TOKENS = 256  # Short branches share one masked call up to this size. Long
 GROWTH_TOKENS = 32
 # Prompts share a cluster up to this size. A CPU pays for each masked key, and a GPU pays more for each call.
 CLUSTER_TOKENS = {"cpu": 512, "cuda": 8192}
-# Decoders whose layers mix positions through plain causal attention and nothing else.
-PLAIN_DECODERS = {"llama", "mistral", "qwen2", "qwen3", "smollm3", "olmo2", "granite", "gemma"}
+WINDOW_BLOCK_TOKENS = 1024  # A sliding window always needs a mask, so there long branches are cut up.
+# Decoders whose layers mix positions through causal attention, with or without a sliding window, and nothing else.
+PLAIN_DECODERS = {
+    "llama",
+    "mistral",
+    "ministral3",
+    "qwen2",
+    "qwen3",
+    "qwen3_moe",
+    "smollm3",
+    "olmo2",
+    "granite",
+    "phi3",
+}
+PLAIN_DECODERS |= {"gemma", "gemma3_text", "gemma4_text"}
 
 
-def is_exact_for(config: Any, context: int) -> bool:
-    rope = (getattr(config, "rope_parameters", None) or {}).get("rope_type", "default")
-    window = getattr(config, "sliding_window", None) or context
-    # These two rescale positions by the longest sequence in the batch.
-    return config.model_type in PLAIN_DECODERS and rope not in ("dynamic", "longrope") and window >= context
+def is_exact_for(config: Any) -> bool:
+    text = config.get_text_config()
+    # These two kinds of rotary embedding rescale positions by the longest sequence in the batch.
+    rescales = re.search("dynamic|longrope", str(getattr(text, "rope_parameters", "")))
+    looks_ahead = getattr(text, "use_bidirectional_attention", None) in (True, "all")
+    return text.model_type in PLAIN_DECODERS and not rescales and not looks_ahead
 
 
 class Block(NamedTuple):
@@ -54,7 +69,8 @@ class Tree:
             branches.append(stop - start)
         self.tokens, self.positions = torch.tensor([tokens], device=device), torch.tensor([depths], device=device)
         self.ends = torch.tensor(_subtree_ends(depths), device=device)
-        self.blocks = [self._block(start, stop) for start, stop in _bundles(branches)]
+        self.bundles, self.longest = list(_bundles(branches)), max(map(len, sequences))
+        self.blocks: dict[int | None, list[Block]] = {None: [self._block(start, stop) for start, stop in self.bundles]}
 
     def sees(self, queries: Tensor, keys: Tensor) -> Tensor:
         """Depth first, a token's descendants are exactly those between it and the end of its subtree."""
@@ -63,17 +79,32 @@ class Tree:
     def inputs(self) -> dict[str, Any]:
         return {"input_ids": self.tokens, "position_ids": self.positions, "prefixes": self, "use_cache": False}
 
-    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+    def attend(
+        self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float, window: int | None = None
+    ) -> Tensor:
         if is_emulated(query):
-            return self.attend(layer, query.float(), key.float(), value.float(), scale).to(query.dtype)
-        outputs = []
-        for block, queries in zip(self.blocks, query.split([block.size for block in self.blocks], 2), strict=True):
+            return self.attend(layer, query.float(), key.float(), value.float(), scale, window).to(query.dtype)
+        outputs, blocks = [], self._blocks_within(window if window and window < self.longest else None)
+        for block, queries in zip(blocks, query.split([block.size for block in blocks], 2), strict=True):
             keys, values = key.index_select(2, block.keys), value.index_select(2, block.keys)
             if query.is_cuda and (block.mask is not None or query.dtype == torch.float32):
                 # Of CUDA's fused kernels only flash attention shares keys between heads, and it takes neither.
                 keys, values = (x.repeat_interleave(query.shape[1] // key.shape[1], 1) for x in (keys, values))
             outputs.append(_attend_block(queries, keys, values, block.mask, scale).transpose(1, 2))
         return torch.cat(outputs, 1)
+
+    def _blocks_within(self, window: int | None) -> list[Block]:
+        if window and window not in self.blocks:
+            self.blocks[window], depths = [], self.positions[0]
+            for start, stop in self.bundles:
+                for queries in torch.arange(start, stop, device=depths.device).split(WINDOW_BLOCK_TOKENS):
+                    keys = (
+                        (self.ends[:stop] > queries[0]) & (depths[:stop] > depths[queries].min() - window)
+                    ).nonzero()[:, 0]
+                    keys = keys[keys <= queries[-1]]
+                    mask = self.sees(queries, keys) & (depths[keys] > depths[queries, None] - window)
+                    self.blocks[window].append(Block(len(queries), keys, mask))
+        return self.blocks[window]
 
     def _block(self, start: int, stop: int) -> Block:
         keys = (self.ends[:stop] > start).nonzero()[:, 0]
@@ -99,34 +130,45 @@ class Cache:
             start += size
         self.clusters = [cluster for cluster in self.clusters if cluster.size]
 
-    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+    def attend(
+        self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float, window: int | None = None
+    ) -> Tensor:
         if layer not in self.clusters[0].shared:  # The first pass is over the prompts.
             for cluster in self.clusters:
                 cluster.shared[layer] = key[0].index_select(1, cluster.keys), value[0].index_select(1, cluster.keys)
-            return self.prompts.attend(layer, query, key, value, scale)
+            return self.prompts.attend(layer, query, key, value, scale, window)
         sizes = [cluster.size for cluster in self.clusters]
         parts = zip(self.clusters, query.split(sizes), torch.stack([key, value]).split(sizes, 1), strict=True)
-        return torch.cat([cluster.attend(layer, queries, new, scale) for cluster, queries, new in parts])
+        return torch.cat([cluster.attend(layer, queries, new, scale, window) for cluster, queries, new in parts])
 
 
 class Cluster:
     """The keys and values of some rows: their prompts' once for all of them, and each row's own."""
 
     def __init__(self, prompts: Tree, paths: Sequence[list[int]]) -> None:
-        self.size, self.keys = len(paths), prompts.ends.new_tensor(sorted(set().union(*paths)))
-        self.hidden = ~prompts.sees(self.keys.new_tensor([path[-1] for path in paths]), self.keys)
+        self.keys = prompts.ends.new_tensor(sorted(set().union(*paths)))
+        last, depths = self.keys.new_tensor([path[-1] for path in paths]), prompts.positions[0]
+        self.hidden = ~prompts.sees(last, self.keys)
+        self.depths, self.last_depths = depths[self.keys], depths[last]
         self.shared: dict[int, tuple[Tensor, Tensor]] = {}
         self.own: dict[int, tuple[Tensor, int]] = {}  # Keys and values, with room to grow, and how many there are.
+
+    @property
+    def size(self) -> int:
+        return len(self.hidden)
 
     def keep(self, rows: list[int]) -> None:
         if len(rows) < self.size:
             kept = self.keys.new_tensor(rows)
-            self.size, self.hidden = len(rows), self.hidden[kept]
+            self.hidden, self.last_depths = self.hidden[kept], self.last_depths[kept]
             for layer, (stored, length) in self.own.items():
                 self.own[layer] = stored[:, kept], length
 
-    def attend(self, layer: int, query: Tensor, new: Tensor, scale: float) -> Tensor:
-        key, value = self._extended(layer, new)
+    def attend(self, layer: int, query: Tensor, new: Tensor, scale: float, window: int | None) -> Tensor:
+        (key, value), hidden = self._extended(layer, new), self.hidden
+        if window:
+            hidden = hidden | (self.depths <= self.last_depths[:, None] + key.shape[2] - window)
+            key, value = key[:, :, -window:], value[:, :, -window:]
         prompt_keys, prompt_values, dtype = *self.shared[layer], query.dtype
         if is_emulated(query):
             query, key, value, prompt_keys, prompt_values = (
@@ -135,7 +177,7 @@ class Cluster:
         # r rows, h key heads, g query heads for each, p prompt tokens, d features
         query_rhgd = query.reshape(len(query), key.shape[1], -1, query.shape[-1]) * scale
         to_prompt = torch.einsum("rhgd,hpd->rhgp", query_rhgd, prompt_keys)
-        scores = torch.cat([to_prompt.masked_fill_(self.hidden[:, None, None], -torch.inf), query_rhgd @ key.mT], -1)
+        scores = torch.cat([to_prompt.masked_fill_(hidden[:, None, None], -torch.inf), query_rhgd @ key.mT], -1)
         on_prompt, on_own = scores.softmax(-1).split([prompt_keys.shape[1], key.shape[2]], -1)
         output_rhgd = torch.einsum("rhgp,hpd->rhgd", on_prompt, prompt_values) + on_own @ value
         return output_rhgd.reshape(len(query), 1, -1, query.shape[-1]).to(dtype)
@@ -167,9 +209,11 @@ def _attention(
     *,
     scaling: float,
     prefixes: Tree | Cache,
+    sliding_window: int | None = None,
     **_: Any,
 ) -> tuple[Tensor, None]:
-    return prefixes.attend(module.layer_idx, query.to(value.dtype), key.to(value.dtype), value, scaling), None
+    query, key = query.to(value.dtype), key.to(value.dtype)
+    return prefixes.attend(module.layer_idx, query, key, value, scaling, sliding_window), None
 
 
 AttentionInterface.register(ATTENTION, _attention)

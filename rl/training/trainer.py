@@ -1,8 +1,10 @@
 """GRPO updates from finished groups. This is the only module that touches TRL, and it overrides private methods."""
 
 import math
+import os
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import groupby
 from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -18,10 +20,12 @@ from trl import GRPOConfig, GRPOTrainer
 
 from upslope.buffers.records import Rollout
 from upslope.envs.errors import MachineError
-from upslope.rl.training import kernels, prefix_attention
-from upslope.rl.training.model import Model, memory_explained
+from upslope.rl.training import architectures, kernels, prefix_attention
+from upslope.rl.training.model import Model, memory_explained, release_memory
 from upslope.rl.types import Experience
 
+# Gradients would underflow in float16, so its loss is scaled up. If they overflow, the next scale is tried.
+LOSS_SCALES = (2.0**14, 2.0**7, 1.0)
 KEPT_ACTIVATION_BYTES = 1.4 * 2**30
 
 
@@ -42,6 +46,7 @@ class TrainerSettings(NamedTuple):
 
 
 def arguments(settings: TrainerSettings, folder: Path) -> GRPOConfig:
+    os.environ["ACCELERATE_MIXED_PRECISION"] = "no"  # The user's accelerate config would override --dtype.
     args = GRPOConfig(
         output_dir=str(folder),
         use_cpu=settings.device == "cpu",
@@ -51,6 +56,7 @@ def arguments(settings: TrainerSettings, folder: Path) -> GRPOConfig:
         temperature=settings.temperature,
         max_completion_length=settings.reply_tokens,
         loss_type=settings.loss,
+        router_aux_loss_coef=0.0,  # A mixture's router is not trained.
         optim="adamw_torch_fused",
         learning_rate=settings.learning_rate,
         lr_scheduler_type="constant",
@@ -144,27 +150,45 @@ class Trainer(GRPOTrainer):
         return self.update([(replace(reply, logprobs=[0.0] * len(reply.reply)), 1.0) for reply in replies])["gap"]
 
     def accumulate(self, batch: Experience) -> tuple[float, float]:
-        """Add the batch's gradient to the adapter's, a few rows at a time.
+        """Give the adapter the batch's gradient, a few rows at a time.
 
         Returns the loss, and the mean mismatch between the sampler's log-probabilities and ours.
         """
         self.model.train()
         self.current_gradient_accumulation_steps, ranks = 1, self.accelerator.num_processes
-        trained_tokens = sum(sum(_trained_tokens(*row)) for row in batch)
-        totals = torch.zeros(3, device=self.args.device)  # The loss, the summed mismatch, and the tokens in that sum.
-        for rows in self._micro_batches(self._own_rows(batch)):
-            inputs = self._inputs(rows) | {"num_items_in_batch": totals.new_tensor(trained_tokens)}
-            # TRL's `dapo` loss is already divided by the whole batch's tokens. The others average over their own rows.
-            weight = 1 if self.loss_type == "dapo" else ranks * len(rows) / len(batch)
-            with memory_explained("lower --batch-tokens"):
-                (loss := weight * self._compute_loss(self.model, inputs)).backward()
-            mask = inputs["completion_mask"] * inputs["tool_mask"]
-            mismatch = (self.logps - inputs["sampling_per_token_logps"]).abs() * mask
-            totals += torch.stack([loss.detach() / ranks, mismatch.sum(), mask.sum()])
+        for scale in LOSS_SCALES if self.model.dtype == torch.float16 else (1.0,):
+            self.optimizer.zero_grad()
+            with memory_explained("lower --context, or use --quantization nf4"):
+                while (totals := self._backward(batch, scale)) is None:
+                    self.optimizer.zero_grad()
+                    release_memory()
+            gradients = [weight.grad.div_(scale) for weight in self.adapter if weight.grad is not None and scale != 1]
+            if all(gradient.isfinite().all() for gradient in gradients):
+                break
         if ranks > 1:
             self._average_gradients()
         totals = self.accelerator.reduce(totals, "sum")
         return totals[0].item(), (totals[1] / totals[2]).item()
+
+    def _backward(self, batch: Experience, scale: float) -> Tensor | None:
+        """The loss, the summed mismatch and the tokens in that sum. None says to start again, with smaller passes."""
+        ranks, trained_tokens = self.accelerator.num_processes, sum(sum(_trained_tokens(*row)) for row in batch)
+        totals = torch.zeros(3, device=self.args.device)
+        for rows in self._micro_batches(self._own_rows(batch)):
+            # TRL's `dapo` loss is already divided by the whole batch's tokens. The others average over their own rows.
+            weight = 1 if self.loss_type == "dapo" else ranks * len(rows) / len(batch)
+            try:
+                inputs = self._inputs(rows) | {"num_items_in_batch": totals.new_tensor(trained_tokens)}
+                (scale * (loss := weight * self._compute_loss(self.model, inputs))).backward()
+            except torch.OutOfMemoryError:
+                if len(rows) == 1:
+                    raise
+                self.batch_tokens = min(self.batch_tokens, self._size(rows)) // 2
+                return None
+            mask = inputs["completion_mask"] * inputs["tool_mask"]
+            mismatch = (self.logps - inputs["sampling_per_token_logps"]).abs() * mask
+            totals += torch.stack([loss.detach() / ranks, mismatch.sum(), mask.sum()])
+        return totals
 
     def _average_gradients(self) -> None:
         """An adapter is small, so the ranks exchange its whole gradient at once. A rank without rows brings zeros."""
@@ -190,17 +214,22 @@ class Trainer(GRPOTrainer):
 
     def _micro_batches(self, rows: Experience) -> Iterator[Experience]:
         part: list[tuple[Rollout, float]] = []
-        size = 0
         for row in rows:
-            prompt, reply = row[0].prompt, row[0].reply
-            size += len(reply) + (0 if self.shares and part and part[-1][0].prompt == prompt else len(prompt))
             # Without a shared prefix a part holds one prompt, since padding on the left would shift learnt positions.
-            if part and (size > self.batch_tokens or (not self.shares and part[-1][0].prompt != prompt)):
+            is_apart = bool(part) and not self.shares and part[-1][0].prompt != row[0].prompt
+            if part and (is_apart or self._size([*part, row]) > self.batch_tokens):
                 yield part
-                part, size = [], len(prompt) + len(reply)
+                part = []
             part.append(row)
         if part:
             yield part
+
+    def _size(self, rows: Experience) -> int:
+        """The tokens that a pass holds. The stock path pads every row to the longest."""
+        if not self.shares:
+            return len(rows) * max(len(rollout.prompt) + len(rollout.reply) for rollout, _ in rows)
+        prompts = sum(len(prompt) for prompt, _ in groupby(rollout.prompt for rollout, _ in rows))
+        return prompts + sum(len(rollout.reply) for rollout, _ in rows)
 
     def _inputs(self, rows: Experience) -> dict[str, Tensor]:
         """The rows as TRL's loss takes them."""
@@ -259,14 +288,19 @@ class Trainer(GRPOTrainer):
         (positions, labels), places = pairs.unique(dim=1, return_inverse=True)
 
         network = self.model.get_base_model()
-        head, network.lm_head = network.lm_head, torch.nn.Identity()
+        cap = getattr(network.config.get_text_config(), "final_logit_softcapping", None)
+        head, network.lm_head, entering = network.lm_head, torch.nn.Identity(), list[Tensor]()
+        network.lm_head.register_forward_pre_hook(lambda _, inputs: entering.append(inputs[0]))
         try:
             hidden = model(**tree.inputs(), logits_to_keep=positions).logits[0]
         finally:
             network.lm_head = head
+        hidden = entering[0][0] if cap else hidden  # The model has applied its cap to what it took for logits.
         logps, entropies = (
             values.new_zeros(in_reply.shape).masked_scatter(in_reply, values.index_select(0, places))
-            for values in kernels.chosen_logprobs(head, hidden.float() / self.temperature, labels)
+            for values in kernels.chosen_logprobs(
+                head, hidden.float() / self.temperature, labels, cap and cap / self.temperature
+            )
         )
         return logps, entropies, None
 
@@ -274,7 +308,7 @@ class Trainer(GRPOTrainer):
         """Recomputing activations in the backward pass costs a third more time, so small passes keep theirs."""
         network = self.model.get_base_model()
         shape = network.config.get_text_config()
-        width = 10 * shape.hidden_size + 3 * (getattr(shape, "intermediate_size", None) or 4 * shape.hidden_size)
+        width = 10 * shape.hidden_size + 3 * architectures.inner_width(shape.per_layer_config[0])
         large = tokens * shape.num_hidden_layers * width * network.dtype.itemsize > KEPT_ACTIVATION_BYTES
         if network.supports_gradient_checkpointing:
             network._set_gradient_checkpointing(large, partial(checkpoint, use_reentrant=False))

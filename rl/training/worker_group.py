@@ -75,6 +75,7 @@ class Worker:
     def update(self, batch: Experience, checks_mismatch: bool) -> dict[str, float]:
         if before_update := getattr(self.generator, "before_update", None):
             before_update()
+        self.actor.model.unpark()
         return self.trainer.update(batch, checks_mismatch)
 
     def adapter_digest(self) -> bytes:

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import resource
 import shutil
 import subprocess
 from pathlib import Path
@@ -23,6 +24,8 @@ def run(command: str, environment: dict[str, str], folder: str | None = None, in
     return done.returncode
 
 
-def printed() -> list[str]:
-    """A digest of the last command's standard output, and the ends of that and of its standard error."""
-    return [hashlib.sha256(streams[0]).hexdigest(), *(each[-KEPT_BYTES:].decode(errors="replace") for each in streams)]
+def report() -> list[float | str]:
+    """The commands' processor time, and of the last one a digest of its output, and the ends of its two streams."""
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    ends = [each[-KEPT_BYTES:].decode(errors="replace") for each in streams]
+    return [usage.ru_utime + usage.ru_stime, hashlib.sha256(streams[0]).hexdigest(), *ends]

@@ -2,6 +2,7 @@
 
 import re
 from itertools import accumulate, pairwise
+from typing import NamedTuple
 
 from upslope.envs import blocks
 from upslope.rl.edits.reader.pieces import pieces_of
@@ -9,9 +10,31 @@ from upslope.rl.edits.reader.pieces import pieces_of
 QUOTED_TAG = re.compile(r"""["']</?think>|</?think>["']""")
 
 
+class Markers(NamedTuple):
+    """How a family of models sets its reasoning apart."""
+
+    start: str
+    end: str
+    token: str  # A token of its vocabulary, by which the family is known.
+    leading_to_end: str = ""
+
+
+MARKERS = (
+    Markers("<think>", "</think>", "</think>"),
+    Markers("[THINK]", "[/THINK]", "[/THINK]"),  # Mistral.
+    Markers("<|channel>", "<channel|>", "<channel|>"),  # Gemma.
+    Markers(
+        "<|channel|>analysis<|message|>", "<|channel|>final<|message|>", "<|channel|>", "<|end|><|start|>assistant"
+    ),
+)
+
+
 def without_reasoning(reply: str) -> str:
     """The answer alone. Some chat templates open the reasoning themselves, so only its end may be in the reply."""
     reply = plain_newlines(reply)
+    for markers in MARKERS[1:]:
+        if reply.lstrip().startswith((markers.start, markers.end)):
+            return reply.partition(markers.end)[2]
     if "think>" not in reply:
         return reply
     visible = _without_code(reply)

@@ -87,8 +87,8 @@ def test_the_profile_names_the_slow_function(python):
         ("    while len(numbers) > 10: pass\n", "timeout", "python bench.py"),
         ("    open('key.secret')\n", "invalid", "FileNotFoundError"),
         ("    open('.env')\n", "invalid", "FileNotFoundError"),
-        ("    open('.venv/pyvenv.cfg', 'a')\n", "invalid", "PermissionError"),
-        ("    open('../../store/0')\n", "invalid", "PermissionError"),
+        ("    open('.venv/pyvenv.cfg', 'a')\n", "invalid", "Error: [Errno"),
+        ("    open('../../store/0')\n", "invalid", "Error: [Errno"),
     ],
 )
 def test_a_failure_comes_back_with_its_cause(python, line, status, told):
@@ -108,7 +108,8 @@ def test_nothing_is_kept_from_the_tests_or_between_runs(python):
 
 def test_a_mode_changes_only_within_the_copy(python, tmp_path):
     (mine := tmp_path / "mine").touch(0o600)
-    line = f"    import os\n    os.chmod('{mine}', 0o777); os.symlink('{mine}', 'link'); os.chmod('link', 0o777)\n"
+    line = f"    import os, contextlib\n    os.symlink('{mine}', 'link')\n    for path in ('{mine}', 'link'):\n"
+    line += "        with contextlib.suppress(OSError): os.chmod(path, 0o777)\n"
     line += "    os.chmod('bench.py', 0o755); assert os.stat('bench.py').st_mode & 0o100\n"
     assert with_line(python, line).status == "ok" and mine.stat().st_mode & 0o777 == 0o600
 

@@ -1,7 +1,7 @@
 """What a task can ask of the sandbox, and what its verifier can ask of the run."""
 
 import pytest
-from helpers import GUESS_SEED, judge_of, make_task
+from helpers import GUESS_SEED, is_denied, judge_of, make_task
 
 from upslope.envs.errors import MachineError, UserError
 
@@ -27,7 +27,7 @@ def test_granted_files_and_variables_are_visible_and_nothing_else_is(tmp_path, m
             )
             assert (outcome.score, outcome.solution) == (3, [1, "2", {"GRANTED": "yes"}])
         for action in ("open('tables/../answers.txt')", "open('tables/a.txt', 'w')", "open('tools.py', 'a')"):
-            assert "PermissionError" in judge.score(action).feedback
+            assert is_denied(judge.score(action))
     assert (task / "tables/a.txt").read_text() == "2"
 
 
@@ -52,7 +52,7 @@ def test_a_gpu_grant_still_keeps_the_network_files_and_secrets_closed(tmp_path):
             == 1 << 40
         )
         for action in ("socket.socket()", f"open({judge.task.verifier!r})", "open(f'/proc/{os.getppid()}/environ')"):
-            assert "PermissionError" in judge.score(f"import os, socket\n{action}").feedback
+            assert is_denied(judge.score(f"import os, socket\n{action}"))
 
 
 def test_a_task_can_cap_its_workers(tmp_path):
@@ -91,4 +91,4 @@ def test_parameters_are_held_to_what_the_task_allows():
 
 def test_without_a_gpu_grant_proc_stays_closed(guess):
     with judge_of(guess) as judge:
-        assert "PermissionError" in judge.score("open('/proc/self/maps')").feedback
+        assert is_denied(judge.score("open('/proc/self/maps')"))

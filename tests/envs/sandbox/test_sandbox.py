@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from helpers import GUESS_SEED, all_gone, judge_of, make_task
+from helpers import GUESS_SEED, all_gone, is_denied, judge_of, make_task
 
 import upslope.envs
 from upslope.envs.machine import usable_cores
@@ -117,8 +117,8 @@ def test_the_task_the_run_upslope_and_other_processes_cannot_be_read(echo, tmp_p
     built_in = Path(upslope.envs.__file__).with_name("tasks") / "circle-packing" / "evaluate.py"
     for path in (echo.task.verifier, tmp_path / "run.db", built_in, f"/proc/{os.getpid()}/environ"):
         assert Path(path).read_bytes()
-        assert "PermissionError" in echo.score(program(f"return open({str(path)!r}).read()")).feedback
-    assert "PermissionError" in echo.score(program(f"return os.listdir({str(Path.home())!r})")).feedback
+        assert is_denied(echo.score(program(f"return open({str(path)!r}).read()")))
+    assert is_denied(echo.score(program(f"return os.listdir({str(Path.home())!r})")))
 
 
 def test_the_environment_is_empty(echo):
@@ -135,13 +135,13 @@ def test_no_connection_reaches_our_own_server(echo, tmp_path, kind):
             server.listen()
         server.setblocking(False)
         connect = f"s = socket.socket({int(family)}, {int(server.type)}); s.connect({server.getsockname()!r})"
-        assert "PermissionError" in echo.score(program(f"import socket\n{connect}\ns.send(b'hello')")).feedback
+        assert is_denied(echo.score(program(f"import socket\n{connect}\ns.send(b'hello')")))
         with pytest.raises(BlockingIOError):
             server.recv(9) if kind == "udp" else server.accept()
 
 
 def test_the_forkserver_cannot_be_signalled(echo):
-    assert "PermissionError" in echo.score(program("os.kill(os.getppid(), 9)")).feedback
+    assert is_denied(echo.score(program("os.kill(os.getppid(), 9)")))
 
 
 def test_ordinary_scientific_code_works(echo):

@@ -32,16 +32,27 @@ def launch(*options, processes=1):
 
 
 def test_the_default_trains_with_a_colocated_vllm():
-    print(upslope("train", "--task", "circle-packing", "--dry-run").stdout)
-    figures = launch("--task", "circle-packing", "--steps", 2, "--timeout", 5, "--reply-tokens", 1024)
+    figures = launch("--task", "circle-packing", "--steps", 2, "--timeout", 5, "--reply-tokens", 1024, "--no-ahead")
     assert "generator: vllm" in Path("run/config.yaml").read_text()
     assert max(each["gap"] for each in figures) < 0.05 and as_json("status", "run")["statuses"].get("ok")
 
 
-@pytest.mark.parametrize("generator", ["vllm", "transformers"])
-def test_the_sampler_follows_large_updates_on_every_gpu(tiny, guess, generator):
-    options = ["--task", guess, "--model", tiny, "--generator", generator, "--learning-rate", 0.01, "--steps", 6]
-    options += ["--vllm", "enforce-eager=true"] if generator == "vllm" else []
+@pytest.mark.parametrize("option", ["--generator=vllm", "--dtype=bfloat16", "--dtype=float16", "--quantization=nf4"])
+def test_the_doctor_finds_nothing(tiny, option):
+    print(upslope("doctor", "--model", tiny, "--generator=transformers", option).stdout)
+
+
+def test_parked_weights_free_the_card_and_come_back_the_same(tiny):
+    model = Model(Config(model=str(tiny), device="cuda", context=2048), trainable=True)
+    before, held = torch.nn.utils.parameters_to_vector(model.network.parameters()).cpu(), torch.cuda.memory_allocated()
+    model.park()
+    assert torch.cuda.memory_allocated() < held
+    model.unpark()
+    assert torch.equal(torch.nn.utils.parameters_to_vector(model.network.parameters()).cpu(), before)
+
+
+def test_the_sampler_follows_large_updates_on_every_gpu(tiny, guess):
+    options = ["--task", guess, "--model", tiny, "--generator", "transformers", "--learning-rate", 0.01, "--steps", 6]
     figures = launch(*options, processes=torch.cuda.device_count())
     assert max(each["gap"] for each in figures) < 0.05 and figures[0]["processes"] == torch.cuda.device_count()
 

@@ -4,7 +4,6 @@ import copy
 import os
 import platform
 import random
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -14,6 +13,7 @@ import pytest
 import torch
 import transformers
 from datasets import Dataset
+from families import ON_THE_STOCK_PATH, random_model
 from helpers import SMOL
 from hypothesis import given
 from hypothesis import strategies as st
@@ -23,24 +23,12 @@ from trl import GRPOConfig, GRPOTrainer
 from upslope.buffers.records import Prompt, Rollout
 from upslope.rl.config import Config
 from upslope.rl.rewards.advantages import standard
-from upslope.rl.training import prefix_attention
+from upslope.rl.training import architectures, prefix_attention
 from upslope.rl.training.model import Model
 from upslope.rl.training.trainer import Trainer
 from upslope.rl.types import Request
 
-SHAPE = {"vocab_size": 264, "hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "head_dim": 8}
-SHAPE |= {"num_attention_heads": 4, "num_key_value_heads": 2, "initializer_range": 0.2}
-SHAPE |= {"eos_token_id": 0, "bos_token_id": 0, "pad_token_id": None}
-UNSHARED = {"window": ("mistral", {"sliding_window": 16}), "gpt2": ("gpt2", {}), "mamba": ("mamba", {"state_size": 4})}
-
-
-def random_model(tiny, kind):
-    architecture, options = UNSHARED.get(kind, (kind, {}))
-    torch.manual_seed(0)
-    folder = shutil.copytree(tiny, Path(kind).resolve())
-    config = transformers.AutoConfig.for_model(architecture, **SHAPE | options)
-    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
-    return str(folder)
+SHARING = [*sorted(prefix_attention.PLAIN_DECODERS), "gemma3", "mistral3"]
 
 
 def ours_and_stock(config):
@@ -49,7 +37,7 @@ def ours_and_stock(config):
     for name, weight in model.network.named_parameters():
         if "lora_B" in name:
             torch.nn.init.normal_(weight, std=0.02)
-    base = transformers.AutoModelForCausalLM.from_pretrained(config.model, dtype=config.dtype)
+    base = architectures.loader_for(model.network.config).from_pretrained(config.model, dtype=config.dtype)
     stock = peft.get_peft_model(base, copy.deepcopy(model.network.peft_config["default"]))
     stock.load_state_dict({name: w for name, w in model.network.state_dict().items() if "lora" in name}, strict=False)
     return model, stock.eval()
@@ -71,7 +59,7 @@ def stock_loss(config, stock, tokenizer, rollouts, scores):
     args = GRPOConfig(
         "stock", use_cpu=True, bf16=False, loss_type=config.loss, temperature=config.temperature, scale_rewards="none",
         num_generations=4, per_device_train_batch_size=len(rollouts), max_completion_length=config.reply_tokens,
-        report_to="none", activation_checkpointing=False, disable_dropout=True,
+        report_to="none", activation_checkpointing=False, disable_dropout=True, router_aux_loss_coef=0.0,
     )  # fmt: skip
     data = Dataset.from_dict({"prompt": ["x"] * 3})
     options = {"processing_class": tokenizer, "rollout_func": lambda *_: dict(fields), "train_dataset": data}
@@ -115,7 +103,7 @@ class TestAgainstStock:
     def test_loss_and_gradients(self, tiny, options):
         assert compare_with_stock(Config(model=random_model(tiny, "llama"), **options)).shares
 
-    @pytest.mark.parametrize("kind", ["llama", "window"])
+    @pytest.mark.parametrize("kind", ["llama", "gemma4_text", "gpt2"])
     def test_recomputing_activations(self, tiny, kind, monkeypatch):
         monkeypatch.setattr("upslope.rl.training.trainer.KEPT_ACTIVATION_BYTES", 0)
         model = compare_with_stock(Config(model=random_model(tiny, kind), context=1024), equal_prompts=True)
@@ -127,11 +115,12 @@ class TestAgainstStock:
         model = compare_with_stock(Config(model=random_model(tiny, "qwen2"), context=1024, kl=0.1))
         assert {w.numel() for name, w in model.network.named_parameters() if "base_layer.weight" in name} == {0}
 
-    @pytest.mark.parametrize("kind", sorted(prefix_attention.PLAIN_DECODERS))
-    def test_every_architecture_that_shares(self, tiny, kind):
+    @pytest.mark.parametrize("kind", SHARING)
+    def test_every_architecture_that_shares(self, tiny, kind, monkeypatch):
+        monkeypatch.setattr(prefix_attention, "WINDOW_BLOCK_TOKENS", 100)
         assert compare_with_stock(Config(model=random_model(tiny, kind), context=1024)).shares
 
-    @pytest.mark.parametrize("kind", ["window", "gpt2"])
+    @pytest.mark.parametrize("kind", ON_THE_STOCK_PATH)
     def test_other_architectures_take_the_stock_path(self, tiny, kind):
         config = Config(model=random_model(tiny, kind), context=1024)
         assert not compare_with_stock(config, equal_prompts=True).shares
@@ -144,7 +133,7 @@ def sample(model, config, requests=REQUESTS):
     return {id: reply for batch in policy_of(model, config).generate(requests) for id, reply in batch.items()}
 
 
-@pytest.mark.parametrize("kind", ["llama", "qwen3", *UNSHARED])
+@pytest.mark.parametrize("kind", [*SHARING, *ON_THE_STOCK_PATH, "mamba"])
 def test_sampled_log_probabilities_are_the_stock_models(tiny, kind, monkeypatch):
     monkeypatch.setitem(prefix_attention.CLUSTER_TOKENS, "cpu", 8)
     others = {n: Request(Prompt(f"{n // 2} " * 40), seed=n, stop="abcdefghi") for n in range(12, 18)}
@@ -247,7 +236,7 @@ def test_imitating_has_the_gradient_and_the_loss_of_supervised_training(tiny):
 
 def test_long_replies_need_no_mask_and_never_meet_their_siblings():
     tree = prefix_attention.Tree([[0] * 2000 + [n] * 8000 for n in range(1, 17)], torch.device("cpu"))
-    assert [(block.size, len(block.keys), block.mask) for block in tree.blocks[1:]] == [(8000, 10_000, None)] * 16
+    assert [(block.size, len(block.keys), block.mask) for block in tree.blocks[None][1:]] == [(8000, 10_000, None)] * 16
 
 
 def test_bf16_gives_nearly_the_gradient_of_float32(tiny):
@@ -343,3 +332,14 @@ def test_a_processor_without_bfloat16_samples_and_trains_as_the_stock_model_does
         assert rollout.logprobs == pytest.approx(expected.tolist(), abs=0.1)
         (-expected.sum() / sum(len(each.reply) for each in rollouts)).backward()
     assert (gradient(model.network) - gradient(stock)).norm() < 0.05 * gradient(stock).norm()
+
+
+@pytest.mark.parametrize(
+    ("kind", "cached"), [("gemma3", 64), ("gemma4_text", 192), ("qwen3_5", 128), ("qwen3_moe", 64), ("gpt_oss", 64)]
+)
+def test_the_plan_counts_the_adapter_that_is_made_and_the_layers_that_have_a_cache(tiny, kind, cached):
+    network = Model(config := Config(model=random_model(tiny, kind)), trainable=True).network
+    adapter = {name: weight.numel() for name, weight in network.named_parameters() if weight.requires_grad}
+    shape = architectures.describe(config.model)
+    assert (sum(adapter.values()), shape.cached_width) == (16 * shape.adapted_width, cached)
+    assert not any("vis" in name or ("mlp" in name and kind in ("qwen3_moe", "gpt_oss")) for name in adapter)
