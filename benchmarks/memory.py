@@ -36,6 +36,4 @@ trainer.update([(Rollout(prompt, reply, [0.0] * REPLY_TOKENS), (-1.0) ** n) for 
 peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
 planned = plan.weights + plan.adapter + memory_plan.UPDATE + args.tokens * plan.token
 print(f"The update of {args.tokens:,} tokens in {config.dtype} took {time.perf_counter() - start:.0f} s.")
-print(
-    f"Planned {planned / GIB:.2f} GiB; measured {(peak - libraries) / GIB:.2f}, and {libraries / GIB:.2f} for the libraries."
-)
+print(f"Planned {planned / GIB:.2f} GiB; measured {(peak - libraries) / GIB:.2f}, beside {libraries / GIB:.2f} before.")

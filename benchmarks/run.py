@@ -24,7 +24,7 @@ OTHERS |= {
     for function in (scale.million, scale.steering, scale.commands, scale.cache, scale.stragglers)
 }
 
-ON_REQUEST: dict[str, Callable[[], object]] = {"step_gpu": steps.step_gpu}
+ON_REQUEST: dict[str, Callable[[], object]] = {"step_gpu": steps.step_gpu, "step_vllm": steps.step_vllm}
 
 if __name__ == "__main__":
     everything, results = COMPARISONS | OTHERS | ON_REQUEST, {}

@@ -64,7 +64,7 @@ class Database:
 
     def remember(self, **facts: Any) -> None:
         with self.sql:
-            self._put_facts(facts)
+            self.put_facts(facts)
 
     def add(self, attempts: Sequence[Attempt], rollouts: Mapping[int, Rollout] = {}) -> None:
         asked = {each.id - each.id % MAX_WIDTH: each for each in attempts if each.prompt is not None}
@@ -174,7 +174,7 @@ class Database:
         self.sql.executemany("UPDATE attempts SET reward = ?, advantage = ? WHERE id = ?", rewards)
         row = (step, sum(reply.tokens for reply in replies), *astuple(seconds))
         self.sql.execute("INSERT INTO steps VALUES (?, ?, ?, ?, ?, ?, ?, NULL)", row)
-        self._put_facts(facts)
+        self.put_facts(facts)
 
     def note_assessment(self, id: int, split: Split, outcome: Outcome) -> None:
         with self.sql:
@@ -193,7 +193,8 @@ class Database:
         with self.sql:
             self.sql.execute("DELETE FROM rollouts WHERE id < ?", (Key(through_step + 1).id,))
 
-    def _put_facts(self, facts: Mapping[str, Any]) -> None:
+    def put_facts(self, facts: Mapping[str, Any]) -> None:
+        """Within a transaction."""
         self.sql.executemany("REPLACE INTO facts VALUES (?, ?)", [(name, _json(v)) for name, v in facts.items()])
 
     # Reading
@@ -252,8 +253,12 @@ class Database:
         return dict(self.sql.execute("SELECT seed, score FROM reruns WHERE id = ?", (id,)))
 
     def has_replies(self) -> bool:
-        """Whether a model has answered yet. The answers that ideation stores before its first step count too."""
-        return bool(self.step(1) or self.sql.execute("SELECT 1 FROM notes WHERE name != 'wandb'").fetchone())
+        """Whether a model has answered yet. The answers that ideation stores before its first step count too.
+
+        So do tokens that were spent on no attempt, or a new start would forget them and pass a cap.
+        """
+        has_spent = self.fact("usage", dict[str, Any], missing="{}").get("reply_tokens")
+        return bool(has_spent or self.step(1) or self.sql.execute("SELECT 1 FROM notes WHERE name != 'wandb'").fetchone())
 
     def assessments(self, id: int) -> dict[str, Outcome]:
         rows = self.sql.execute("SELECT split, value FROM assessments WHERE id = ?", (id,))

@@ -96,7 +96,13 @@ class Population:
             "stalls": self.stalls,
         }
 
-    def admit(self, newcomers: Sequence[Attempt], revised: Sequence[Attempt], retired: Sequence[Attempt] = ()) -> None:
+    def admit(
+        self,
+        newcomers: Sequence[Attempt],
+        revised: Sequence[Attempt],
+        retired: Sequence[Attempt] = (),
+        ends_a_step: bool = True,
+    ) -> None:
         """Take in a step's programs. `revised` got new scores when they were run again, and `retired` are replaced."""
         revised_tasks = {attempt.task for attempt in revised}
         for task in revised_tasks:
@@ -109,7 +115,9 @@ class Population:
             self.samplers[attempt.task].remove(attempt.id)
         for attempt in _once_each([*newcomers, *revised]):
             # A noisy best is run again beside each challenger, which must not bring it back after a restart.
-            if not 0 < attempt.step <= self.stalls[attempt.task].since:
+            if not 0 < attempt.step <= self.stalls[attempt.task].since or (
+                attempt.origin == "user" and not ends_a_step
+            ):
                 self._add(attempt)
         for task in revised_tasks:
             self.standings[task] = self._standings(task, including_open_step=True)
@@ -122,7 +130,7 @@ class Population:
                 if not 0 < Key.of(id).step <= self.stalls[task].since:
                     self.samplers[task].remove(id)
                     self._add(self.get(id))
-        for task in dict.fromkeys(attempt.task for attempt in newcomers):
+        for task in dict.fromkeys(attempt.task for attempt in newcomers if ends_a_step):
             self._restart_if_stalled(task)
 
     def _standings(self, task: str, including_open_step: bool = False) -> Standings:

@@ -15,7 +15,7 @@ LAST_STEP = 10**10
 MAX_WIDTH = 10_000  # The most groups in a step, and the most samples in a group.
 TRUNCATED = "Truncated: the reply was cut off at the token limit."  # The feedback of such a `no_edit`.
 
-Origin = Literal["seed", "imported", "reply", "tuned"]
+Origin = Literal["seed", "imported", "reply", "tuned", "user"]
 Turns = tuple[tuple[str, str], ...]  # The messages of a chat, each as its role and its text.
 
 

@@ -127,6 +127,7 @@ class Spec(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     allowed: dict[str, list[Any] | Range] = {}  # The values that each parameter may take.
     known: Known = Known()
     advice: list[Advice] = []
+    baselines: list[str] = []  # Which of the scores under the metric `baselines` are shown beside the best.
     objectives: dict[str, Literal["max", "min"]] = {}  # Metrics, or `score`, whose Pareto front the search keeps.
     repository: Repository | None = None
 

@@ -26,6 +26,8 @@ from upslope.rl.runs.confirming import confirm
 from upslope.rl.runs.recorder import Recorder
 from upslope.rl.runs.run import Run
 from upslope.rl.runs.scoring import Scorer
+from upslope.rl.runs.spending import Caps, Meter, Metered
+from upslope.rl.runs.steering import Steering
 from upslope.rl.step import Search
 from upslope.rl.types import Generator, Problem, Prompter
 
@@ -39,8 +41,12 @@ class Assembly:
         self.scorer = stack.enter_context(
             closing(Scorer(run.db, verifiers, config.seed, run.learns, config.warm_start))
         )
+        self.meter = Meter(run.db, config.pick(Caps))
         self.offered = options.offered(config) | {"tasks": run.tasks, "problems": problems}
-        self.offered |= {"solution": self.scorer.solution, "open_generator": partial(_second_model, run.folder, stack)}
+        self.offered |= {
+            "solution": self.scorer.solution,
+            "open_generator": partial(_second_model, run.folder, stack, self.meter),
+        }
         self.built: dict[str, Bound] = {}
         self.initial: dict[str, dict[str, bytes]] = {}  # The attributes of the user's plug-ins, as they were built.
 
@@ -50,16 +56,18 @@ class Assembly:
             run.db, list(verifiers), self._new_sampler, can_edit, config.restart_after, with_objectives
         )
         self.offered["programs"] = self.population
+        self.steering = Steering(run.folder, verifiers, self.population, partial(confirm, run, verifiers))
         self.recorder = Recorder(self.scorer, self.population, partial(confirm, run, verifiers), self._states)
 
     def search(self, generator: Generator) -> Search:
         config, population = self.config, self.population
-        self.offered["policy"] = generator
+        generator = self.offered["policy"] = Metered(generator, self.meter, self.plugins["generator"].has_actor)
         return Search(
             config.parents,
             config.samples,
             config.seed,
             population,
+            self.steering,
             self._prompter(generator),
             generator,
             self.scorer,
@@ -76,7 +84,16 @@ class Assembly:
         writer = QuestionWriter(prompt, generator.size, room, config.system)
         repairs = Repairs(self.db, config.parents, config.ahead, config.seed) if config.repair else None
         warm_start = self.scorer.solution if config.warm_start else None
-        return EditPrompter(self._build("edit"), writer, self.tasks, self.population, config.seed, repairs, warm_start)
+        return EditPrompter(
+            self._build("edit"),
+            writer,
+            self.tasks,
+            self.population,
+            config.seed,
+            repairs,
+            warm_start,
+            self.steering.hints,
+        )
 
     def _new_sampler(self, task: str) -> Sampler:
         plugin = self.plugins["sampler"]
@@ -109,12 +126,12 @@ class Assembly:
         return {kind: state.dump(self.built[kind].instance, initial) for kind, initial in self.initial.items()}
 
 
-def _second_model(folder: Path, stack: ExitStack, config: Config) -> Generator:
+def _second_model(folder: Path, stack: ExitStack, meter: Meter, config: Config) -> Generator:
     """A generator with settings of its own, and without the run's adapter, for a prompt that asks another model."""
     if not registry.load("generator", config.generator).has_actor:
-        return open_generator(config, stack)
+        return Metered(open_generator(config, stack), meter, is_local=False)
     from upslope.rl.training.worker_group import Worker
 
     worker = Worker(open_generator, stack)
     worker.load(config, folder / "second-model", learns=False)
-    return worker.generator
+    return Metered(worker.generator, meter, is_local=True)

@@ -64,7 +64,13 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename={"f
     steps: Annotated[Whole | None, about("stop after this many steps in all")] = None
     attempts: Annotated[int, Meta(ge=0), about("stop after this many attempts in all")] | None = None
     minutes: Annotated[Positive | None, about("stop after this many minutes in all")] = None
-    tokens: Annotated[int, Meta(ge=1), about("stop after this many generated tokens in all")] | None = None
+    tokens: Annotated[int, Meta(ge=1), about("a cap on the reply tokens in all")] | None = None
+    cost: Annotated[Positive | None, about("a cap on the dollars in all, at --price")] = None
+    price: Annotated[
+        Annotated[list[Amount], Meta(min_length=2, max_length=2)] | None,
+        about("dollars for a million prompt tokens, and for a million reply tokens"),
+    ] = None
+    patience: Annotated[Count | None, about("stop after this many steps without a better program")] = None
     target: Annotated[float, Meta(ge=-1e308, le=1e308), about("stop once the score is this good")] | None = None
 
     # The model
@@ -188,11 +194,12 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename={"f
 # The first setting of each group above, with the group's title in `--help`.
 SECTIONS = {"task": "the problem", "out": "the run", "model": "the model", "parents": "the search"}
 SECTIONS |= {"reward": "learning", "strategy": "ideation", "report_to": "the machine"}
-LIMITS = ("steps", "attempts", "minutes", "tokens", "target")
+LIMITS = ("steps", "attempts", "minutes", "tokens", "cost", "patience", "target")
 IDEATION = ("strategy", "words", "stimuli", "warm_up", "choices", "explore", "embedder", "code_model", "code_endpoint")
 # These say where and how fast a run goes, and not what it does, so they may change when it is continued.
 ADJUSTABLE = {
     *LIMITS,
+    *("price", "temperature"),  # The run records a change of temperature.
     *("out", "report_to", "workers", "ray", "sandbox", "checkpoint_every", "keep_checkpoints", "collective_seconds"),
     *("endpoint", "code_endpoint", "key_variable", "request", "request_seconds", "concurrency"),
     *("generator", "vllm_server", "vllm", "max_gap", "device", "dtype", "quantization", "reserve_gib"),

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from random import Random
+from statistics import fmean
 from typing import Any
 
 from upslope.buffers.records import Prompt
@@ -14,13 +15,17 @@ from upslope.envs.verify import cluster
 from upslope.rl import options, registry
 from upslope.rl.config import Config, as_settings
 from upslope.rl.generators import open_generator
+from upslope.rl.generators.prompt_limit import BYTES_PER_TOKEN
 from upslope.rl.options import Command
 from upslope.rl.prompts.prompter import QuestionWriter, edit_of
 from upslope.rl.registry import Plugin
 from upslope.rl.runs import launch, validation
 from upslope.rl.runs.run import locked
+from upslope.rl.runs.spending import Caps
 from upslope.rl.training import memory_plan
 from upslope.rl.types import Problem
+
+USUAL_REPLY_TOKENS = 500  # Of a model that does not think.
 
 
 def plan(command: Command) -> dict[str, Any]:
@@ -33,7 +38,7 @@ def plan(command: Command) -> dict[str, Any]:
             stack.enter_context(locked(folder))
         (config, problems, examined, _), plugins = launch.prepare(folder, command, stack, lambda _: None)
         with registry.blaming(plugins.values()):
-            _write_first_prompts(config, problems, plugins, _prompt_size(config, plugins["generator"], stack))
+            sizes = _write_first_prompts(config, problems, plugins, _prompt_size(config, plugins["generator"], stack))
         trials = plugins["refiner"].hook("most_trials", options.offered(config)) or 0
         tasks = {problem.task.id: _scoring(problem, config.parents * config.samples, trials) for problem in problems}
         if config.ray:
@@ -45,7 +50,7 @@ def plan(command: Command) -> dict[str, Any]:
     result |= {"device": config.endpoint or config.device, "memory": None}
     if plugins["generator"].has_actor:
         result |= _gpu(config, command.learns) if config.device == "cuda" else _cpu(config, command.learns)
-    return result | {"config": as_settings(config)}
+    return result | {"cost": _cost(config, sizes, plugins["generator"].has_actor), "config": as_settings(config)}
 
 
 def _prompt_size(config: Config, generator: Plugin, stack: ExitStack) -> Callable[[Prompt], int]:
@@ -64,17 +69,35 @@ def _prompt_size(config: Config, generator: Plugin, stack: ExitStack) -> Callabl
 
 def _write_first_prompts(
     config: Config, problems: Sequence[Problem], plugins: Mapping[str, Plugin], size: Callable[[Prompt], int]
-) -> None:
-    """This shows that they fit. A prompt plug-in that needs the run itself cannot be tried."""
+) -> list[int]:
+    """This shows that they fit, and gives their sizes. A prompt plug-in that needs the run itself cannot be tried."""
     if plugins["prompt"].is_full_form or plugins["prompt"].options & {"programs", "policy", "open_generator"}:
-        return
+        return []
     offered = validation.before_the_run(config, problems)
     prompt, edit_format = plugins["prompt"].build(offered), plugins["edit"].build(offered)
     writer = QuestionWriter(prompt, size, config.context - config.reply_tokens, config.system)
+    sizes = []
     for problem in problems:
         seed, random = validation.as_attempt(problem), Random(0)
         edit = edit_of(edit_format, problem.task, seed, random)
-        writer.question(problem.task, seed, edit, edit.base or seed.program, random)
+        sizes.append(size(writer.question(problem.task, seed, edit, edit.base or seed.program, random).prompt))
+    return sizes
+
+
+def _cost(config: Config, sizes: Sequence[int], are_exact: bool) -> dict[str, Any] | None:
+    """From the first prompts. Without a tokenizer their sizes are in bytes. `steps` is None if no limit tells."""
+    if not config.price:
+        return None
+    caps, replies = config.pick(Caps), config.parents * config.samples
+    longest, usual = (
+        (max(sizes), fmean(sizes) / (1 if are_exact else BYTES_PER_TOKEN)) if sizes else (config.context, 2000)
+    )
+    steps = [config.steps, config.attempts and math.ceil(config.attempts / replies)]
+    return {
+        "usual_step": replies * caps.dollars(usual, min(USUAL_REPLY_TOKENS, config.reply_tokens)),
+        "worst_step": replies * caps.dollars(longest, config.reply_tokens),
+        "steps": min(filter(None, steps), default=None),
+    }
 
 
 def _scoring(problem: Problem, replies: int, trials: int) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 from upslope.buffers.database import Database
+from upslope.envs import progress
 from upslope.rl import registry
 from upslope.rl.assembly import Assembly
 from upslope.rl.config import as_config
@@ -14,7 +15,7 @@ from upslope.rl.exports.best import BestFolder
 from upslope.rl.generators import open_generator
 from upslope.rl.options import PLUGINS, Command
 from upslope.rl.registry import Plugin
-from upslope.rl.runs import launch, resume, tracking
+from upslope.rl.runs import launch, provenance, resume, tracking
 from upslope.rl.runs.budget import Budget, Progress
 from upslope.rl.runs.run import Run
 from upslope.rl.runs.scoring import groups_of
@@ -47,7 +48,7 @@ def run_to_limit(command: Command, report: Report, workers: "WorkerGroup | None"
             if run.db.last_step() < 0:
                 assembly.recorder.store_initial_programs()
         report(_opening(run, workers.processes if workers else 1))
-        budget, unsaved = Budget(run), resume.updates_missing(run)
+        budget, unsaved = Budget(run, assembly.meter), resume.updates_missing(run)
         run.db.forget_rollouts(unsaved.start - 1)
         with BestFolder(run, problems) as best, tracking.tracked(run) as track:
             if unsaved or budget.goes_on():
@@ -59,19 +60,23 @@ def run_to_limit(command: Command, report: Report, workers: "WorkerGroup | None"
                     assert trainer
                     report(f"Redoing the update of step {number}.")
                     trainer.update(_stored_batch(run.db, number), is_fresh=False)
-                for progress in loop(search, trainer, budget, plugins.values()):
-                    report(progress)
-                    track(progress)
+                for news in loop(search, trainer, budget, plugins.values()):
+                    report(news)
+                    track(news)
                     best.refresh()
         return run.summary() | {"limit": budget.reached()}
 
 
 def loop(search: Search, trainer: "Learner | None", budget: Budget, plugins: Iterable[Plugin]) -> Iterator[Progress]:
-    while budget.goes_on():
-        with registry.blaming(plugins):
-            batch = step(search, budget.step + 1, budget.may_run_ahead())
-        figures = trainer.update(batch) if trainer else {}
-        yield budget.charge(batch, figures)
+    with progress.bar("run", done=budget.share) as show:
+        while budget.goes_on():
+            with registry.blaming(plugins):
+                batch = step(search, budget.step + 1, budget.may_run_ahead())
+            if batch is None:
+                break
+            figures = trainer.update(batch) if trainer else {}
+            yield budget.charge(batch, figures)
+            show(budget.share)
     if trainer:
         trainer.save(budget.step)
 
@@ -107,6 +112,7 @@ def _load_model(
 
     workers = workers or WorkerGroup(open_generator)
     workers.start(run.config, run.folder, run.learns, [problem.verifier for problem in problems], stack)
+    provenance.record(run)
     return workers
 
 

@@ -58,6 +58,7 @@ class Request(NamedTuple):
     seed: int
     stop: Sequence[str] = ()  # Texts that end the reply. Each character of a plain string is one.
     temperature: float | None = None  # Set only where it differs from the run's.
+    limit: int | None = None  # The most tokens in the reply, where a cap on spending allows fewer than usual.
 
     @property
     def messages(self) -> list[dict[str, str]]:
@@ -70,6 +71,8 @@ class Reply(NamedTuple):
     truncated: bool = False
     rollout: Rollout | None = None  # Only a model of our own gives one, and only such a model can be trained.
     failure: str = ""  # Why there is no usable text, as when a server filtered the prompt. It becomes the feedback.
+    prompt_tokens: int = 0  # As the server has counted them, if it has.
+    cached_tokens: int = 0
 
 
 class ModelInfo(NamedTuple):

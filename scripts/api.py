@@ -32,16 +32,19 @@ __all__ = [
     "Refinement",
     "Reply",
     "UserError",
+    "add",
     "build_task",
     "distill",
     "evaluate",
     "export",
+    "hint",
     "ideate",
     "judge",
     "open_run",
     "report",
     "score",
     "search",
+    "show",
     "study",
     "train",
 ]
@@ -119,20 +122,22 @@ def evaluate(
     checkpoints: Name | Sequence[Name], task: Name | Sequence[Name], progress: Watcher = _silent, **settings: Any
 ) -> dict[str, Any]:
     from upslope.rl.analysis import evaluation
+    from upslope.rl.report.publishing import published
 
     own = {name: settings.pop(name) for name in evaluation.Plan._fields if name in settings}
     plan = evaluation.Plan(**own)._replace(parents_from=_names(own.get("parents_from") or []))
     with _flags(task, settings) as flags:
-        return evaluation.evaluate(_names(checkpoints), options.gather(flags), progress, plan)
+        return published(evaluation.evaluate(_names(checkpoints), options.gather(flags), progress, plan))
 
 
 def study(
     name: Name, progress: Watcher = _silent, seeds: int | None = None, jobs: int | None = None, **settings: Any
 ) -> dict[str, Any]:
     from upslope.rl.analysis.study import conduct
+    from upslope.rl.report.publishing import published
 
     with _flags(None, settings) as flags:
-        return conduct(os.fspath(name), options.gather(flags), progress, jobs, seeds)
+        return published(conduct(os.fspath(name), options.gather(flags), progress, jobs, seeds))
 
 
 @contextmanager
@@ -145,11 +150,38 @@ def open_run(folder: Name) -> Iterator["Queries"]:
         yield Queries(run)
 
 
-def export(folder: Name, out: Name, forms: Sequence[str] = ("program",), top: int = 1) -> dict[str, Any]:
+def show(folder: Name, attempt: int | str | None = None, task: str | None = None) -> dict[str, Any]:
+    """One attempt, by its id or as "STEP.GROUP.SAMPLE". By default it is the best."""
+    from upslope.rl.runs import showing
+
+    with open_run(folder) as opened:
+        is_best = attempt is None or str(attempt).lower() == "best"
+        return showing.described(opened.run, opened.best(task) if is_best else opened.get(showing.id_of(str(attempt))))
+
+
+def hint(folder: Name, text: str | None, task: str | None = None) -> dict[str, Any]:
+    """Advice for a run's prompts, from its next step on. None withdraws the earlier hints."""
+    from upslope.rl.runs import steering
+
+    with open_run(folder) as opened:
+        return steering.hint(opened.run, text, task)
+
+
+def add(folder: Name, source: str, task: str | None = None) -> dict[str, Any]:
+    """A program's text, which joins a run at its next step."""
+    from upslope.rl.runs import steering
+
+    with open_run(folder) as opened:
+        return steering.add(opened.run, source, task)
+
+
+def export(
+    folder: Name, out: Name, forms: Sequence[str] = ("program",), top: int = 1, with_data: bool = False
+) -> dict[str, Any]:
     from upslope.rl.exports import export
 
     with open_run(folder) as opened:
-        return export(opened.run, Path(out).expanduser(), forms, top)
+        return export(opened.run, Path(out).expanduser(), forms, top, with_data)
 
 
 def report(folder: Name, out: Name | None = None) -> Path:

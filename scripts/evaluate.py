@@ -12,6 +12,7 @@ from upslope import flags, search
 from upslope.envs.errors import UserError
 from upslope.rl import options
 from upslope.rl.analysis import evaluation, tables
+from upslope.rl.report.publishing import published
 from upslope.terminal import Answer, table
 
 SETTINGS = (
@@ -19,6 +20,7 @@ SETTINGS = (
 )
 MODEL = "system thinking chat_template_kwargs temperature context reply_tokens thinking_tokens"
 MACHINE = "device dtype quantization generator vllm_server vllm cache_tokens workers ray sandbox"
+PUBLISHED = "CSV tables are in {0}/tables, and figures in {0}/figures."
 NO_PARENTS = (
     "{id}: replies were not compared, as there is no unseen program to edit. --parents-from can name more runs."
 )
@@ -53,7 +55,7 @@ def run(args: argparse.Namespace) -> Answer:
     if not (given := options.gather(flags.typed(args))).get("task"):
         raise UserError("Name the tasks to evaluate on with --task.")
     plan = evaluation.Plan(*(getattr(args, name) for name in evaluation.Plan._fields))
-    result = evaluation.evaluate(args.sources, given, search.show, plan)
+    result = published(evaluation.evaluate(args.sources, given, search.show, plan))
     lines = [compared(result, "base")] if result["tasks"] else []
     for arm, means in result["over_tasks"].items():
         figures = ", ".join(f"{tables.LABELS[name].format(k=args.k)} {mean:.4g}" for name, mean in means.items())
@@ -67,7 +69,7 @@ def run(args: argparse.Namespace) -> Answer:
         seen = ", ".join(result["seen_by_arm"][arm]) or "none"
         known = f"was trained on {', '.join(ids or ['nothing'])}. Of the tasks here, it has seen: {seen}"
         lines.append(f"The arm {arm} {'has no run to say what it was trained on' if ids is None else known}.")
-    return Answer(result, "\n".join(lines))
+    return Answer(result, "\n".join([*lines, PUBLISHED.format(result["out"])]))
 
 
 def compared(result: dict[str, Any], reference: str) -> str:

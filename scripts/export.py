@@ -22,10 +22,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--top", metavar="K", type=flags.count, default=1, help="this many programs that behave differently"
     )
+    parser.add_argument("--with-data", action="store_true", help="also copy your --data files, or your repository")
 
 
 def run(args: argparse.Namespace) -> Answer:
-    result = api.export(args.run, args.out, args.forms, args.top)
+    result = api.export(args.run, args.out, args.forms, args.top, args.with_data)
     lines = [*warnings(result), f"Wrote {args.out}."]
     for id, task in result["tasks"].items():
         if task["rescored"] is None:

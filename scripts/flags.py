@@ -27,7 +27,14 @@ COMMON = (
     "config",
 )
 METAVARS = {"task": "TASK", "data": "PATH", "out": "RUN", "from": "RUN", "model": "MODEL", "checkpoint": "PATH"}
-METAVARS |= {"endpoint": "URL", "vllm_server": "URL", "ray": "ADDRESS", "target": "SCORE", "system": "TEXT"}
+METAVARS |= {
+    "endpoint": "URL",
+    "vllm_server": "URL",
+    "ray": "ADDRESS",
+    "target": "SCORE",
+    "system": "TEXT",
+    "cost": "DOLLARS",
+}
 METAVARS |= {"words": "FILE", "embedder": "MODEL", "code_model": "MODEL", "code_endpoint": "URL"}
 METAVARS |= dict.fromkeys(["key_variable", "report_to", "preset", *options.PLUGINS], "NAME")
 
@@ -87,6 +94,8 @@ def _described(name: str) -> dict[str, Any]:
         text += f": {', '.join(registry.built_in(name))}, or your own as FILE.py:NAME"
     elif name == "preset":
         text += f": {', '.join(presets.paths())}"
+    if name == "price":
+        return {"help": text, "metavar": ("IN", "OUT"), "nargs": 2}
     if isinstance(kind, ListType | DictType):
         return {"help": text, "metavar": METAVARS.get(name, "NAME=VALUE"), "nargs": "+", "action": "extend"}
     if isinstance(kind, BoolType):

@@ -7,7 +7,8 @@ from upslope import api, flags, search
 from upslope.rl.config import IDEATION
 from upslope.terminal import Answer, diversity
 
-SETTINGS = """task param data timeout format out seed minutes tokens model checkpoint endpoint key_variable request
+SETTINGS = """task param data timeout format out seed minutes tokens cost price
+model checkpoint endpoint key_variable request
 system thinking chat_template_kwargs
 temperature context reply_tokens thinking_tokens parents edit device dtype quantization generator vllm_server vllm
 cache_tokens concurrency request_seconds workers ray sandbox report_to"""

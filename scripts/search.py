@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from upslope import flags
 from upslope.rl import options
 from upslope.rl.config import IDEATION
-from upslope.terminal import Answer, duration, front, other_scores, say, score_of, table, warnings
+from upslope.terminal import Answer, duration, front, other_scores, say, score_of, spent, table, warnings
 
 if TYPE_CHECKING:
     from upslope.rl.runs.budget import Progress
@@ -43,8 +43,9 @@ def show(progress: "Progress | str") -> None:
     best = " ".join(f"{score:<12.10g}" for score in progress.best.values())
     shares = f"valid {progress.valid:4.0%}  improving {progress.improving:4.0%}"
     left = "" if progress.seconds_left is None else f"  {duration(progress.seconds_left)} left"
+    dollars = "" if progress.dollars is None else f"  ${progress.dollars:.2f}"
     gap = "" if progress.gap is None else f"  gap {progress.gap:.1e}"
-    say(f"step {progress.step:<4} best {best} {shares}  {progress.tokens:>9,} tokens{gap}{left}")
+    say(f"step {progress.step:<4} best {best} {shares}  {progress.tokens:>9,} tokens{dollars}{gap}{left}")
     if progress.failure:
         say(f"  No reply was valid. {progress.failure}")
 
@@ -65,6 +66,13 @@ def plan_rows(plan: dict[str, Any]) -> list[list[str]]:
         ["step", f"{config['parents']} parents x {config['samples']} {config['edit']} edits"],
         ["sandbox", plan["sandbox"]],
     ]
+    if cost := plan["cost"]:
+        whole = (
+            f", and {cost['steps']:,} steps about ${cost['steps'] * cost['usual_step']:.2f}" if cost["steps"] else ""
+        )
+        rows.append(
+            ["cost", f"a step about ${cost['usual_step']:.4f} and at first at most ${cost['worst_step']:.4f}{whole}"]
+        )
     for id, task in plan["tasks"].items():
         worst = (
             f"scoring a step takes at most {duration(task['worst_step_seconds'])} on {task['workers']} local workers"
@@ -77,6 +85,7 @@ def closing(summary: dict[str, Any]) -> str:
     done = f"{summary['step']} steps and {summary['attempts']:,} attempts"
     done += f" (and {summary['trials']:,} tuning trials)" if summary["trials"] else ""
     lines = [f"Reached its --{summary['limit']} after {done}; change it to go on."]
+    lines += [f"It has used {spent(summary['usage'])}."] if summary["usage"]["reply_tokens"] else []
     for id, task in summary["tasks"].items():
         best = f"Best {'verified' if task['score_protected'] else 'reported'} score on {id}"
         lines += [*warnings(task), f"{best}: {score_of(task, 'best')}. The seed's: {score_of(task, 'seed')}."]

@@ -4,8 +4,9 @@ import argparse
 from pathlib import Path
 from typing import Any
 
+from upslope.rl.runs import interventions
 from upslope.rl.runs.run import Run, is_running
-from upslope.terminal import Answer, diversity, duration, front, other_scores, score_of, table, warnings
+from upslope.terminal import Answer, diversity, duration, front, other_scores, score_of, spent, table, warnings
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,6 +17,7 @@ def run(args: argparse.Namespace) -> Answer:
     with Run.open(args.run) as opened:
         summary = opened.summary()
     summary["running"] = is_running(args.run)
+    summary["waiting"] = len(interventions.waiting(args.run))
     statuses = ", ".join(f"{count:,} {status}" for status, count in summary["statuses"].items())
     statuses += f"; {summary['truncated']:,} of the no_edit were truncated" if summary["truncated"] else ""
     seconds = summary["seconds"]
@@ -33,7 +35,9 @@ def run(args: argparse.Namespace) -> Answer:
             for id, task in summary["tasks"].items()
             for row in ([id, _scores(task)], *other_scores(task), *front(task), diversity(task))
         ),
-        ["tokens", f"{summary['tokens']:,}"],
+        *([f"from step {each['step']}", each["text"]] for each in summary["interventions"]),
+        *([["waiting", f"{summary['waiting']} hints or programs, for the next step"]] if summary["waiting"] else []),
+        ["spent", spent(summary["usage"])],
         ["time", f"{duration(sum(seconds.values()))} ({parts})"],
         ["sandbox", summary["sandbox"]],
         ["checkpoint", summary["checkpoint"] or "none"],

@@ -5,6 +5,7 @@ import argparse
 from upslope import evaluate, flags, search
 from upslope.rl import options
 from upslope.rl.analysis import study
+from upslope.rl.report.publishing import published
 from upslope.terminal import Answer
 
 SETTINGS = "steps minutes param data model device dtype quantization endpoint workers sandbox"
@@ -19,5 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Answer:
-    result = study.conduct(args.name, options.gather(flags.typed(args)), search.show, args.jobs, args.seeds)
-    return Answer(result, evaluate.compared(result, result["against"]))
+    result = published(study.conduct(args.name, options.gather(flags.typed(args)), search.show, args.jobs, args.seeds))
+    return Answer(
+        result, evaluate.compared(result, result["against"]) + "\n" + evaluate.PUBLISHED.format(result["out"])
+    )

@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from contextlib import nullcontext
 from typing import Any, NamedTuple, TextIO
 
 CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -19,8 +20,10 @@ def say(text: str, stream: TextIO | None = None) -> None:
     """Print text that may hold a program's output, so that none of it can steer the terminal."""
     stream = stream or sys.stdout
     printable = CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
+    tqdm = getattr(sys.modules.get("tqdm"), "tqdm", None) if sys.stderr.isatty() else None
     try:
-        print(printable, file=stream, flush=True)
+        with tqdm.external_write_mode() if tqdm else nullcontext():  # Any progress bar makes way.
+            print(printable, file=stream, flush=True)
     except BrokenPipeError:  # The reader has gone, as `head` does. That is no reason to stop a run.
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
@@ -42,8 +45,16 @@ def other_scores(scores: dict[str, Any]) -> list[list[str]]:
         score, status = scores[f"{name}_score"], scores[f"{name}_status"]
         return f"{score:.10g}" if score is not None else str(status or "not measured yet")
 
+    def baselines(key: str) -> list[str]:
+        return [f"{name} {score:.6g}" for name, score in scores.get(key, {}).items()]
+
     labels = {"train": "whole training set", "held_out": "held out"}
-    return [[labels[name], f"{one(name)}; seed {one('seed_' + name)}"] for name in labels if f"{name}_score" in scores]
+    rows = [
+        [labels[name], "; ".join([one(name), f"seed {one('seed_' + name)}", *baselines(f"{name}_baselines")])]
+        for name in labels
+        if f"{name}_score" in scores
+    ]
+    return rows or ([["baselines", "; ".join(baselines("baselines"))]] if "baselines" in scores else [])
 
 
 def diversity(task: dict[str, Any]) -> list[str]:
@@ -75,6 +86,16 @@ def score_of(scores: dict[str, Any], which: str) -> str:
     if spread is None:
         return repr(score)
     return f"{score:.6g} (mean of {scores[f'{which}_runs']} runs, standard deviation {spread:.2g})"
+
+
+def spent(usage: dict[str, Any]) -> str:
+    cached = f" ({usage['cached_tokens']:,} cached)" if usage["cached_tokens"] else ""
+    dollars = "" if usage["dollars"] is None else f", for ${usage['dollars']:.4f}"
+    return f"{usage['prompt_tokens']:,} prompt tokens{cached} and {usage['reply_tokens']:,} reply tokens{dollars}"
+
+
+def when(sent: dict[str, Any]) -> str:
+    return "at the run's next step" if sent["running"] else "when the run is continued"
 
 
 def warnings(*results: dict[str, Any]) -> list[str]:

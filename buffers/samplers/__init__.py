@@ -25,8 +25,8 @@ class Entry(NamedTuple):
 
     @property
     def is_initial(self) -> bool:
-        """Whether the run started with this program."""
-        return self.origin in ("seed", "imported")
+        """Whether the run started with this program, or the user has added it."""
+        return self.origin in ("seed", "imported", "user")
 
 
 class Sampler(Protocol):

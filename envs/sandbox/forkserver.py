@@ -17,6 +17,7 @@ import sys
 import tempfile
 import time
 import traceback
+import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -55,6 +56,8 @@ def main() -> None:
         parent.send(b"")  # An empty refusal means that we are ready.
         _clear_environment(policy)
         tempfile.tempdir = str(scratch)
+        # A supervisor's thread has been joined before the next fork, but the kernel may still count it.
+        warnings.filterwarnings("ignore", "This process .* is multi-threaded")
         gc.freeze()  # A collection in a fork would otherwise touch, and so copy, the pages that it shares with us.
         while True:
             # A request is the longest that the candidate can live, in seconds, and its end of a socket to the verifier.

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 import cloudpickle
 import msgspec
 
-from upslope.envs import files, plugins
+from upslope.envs import files, plugins, progress
 from upslope.envs.errors import MachineError, UserError
 from upslope.envs.machine import usable_cores
 from upslope.envs.task import Task
@@ -90,6 +90,13 @@ def check_have_effect(names: Iterable[str], jobs: Sequence[Job], where: str = ""
 
 def run_all(jobs: Sequence[Job], folder: Path, at_once: int | None) -> Iterator[tuple[Job, dict[str, Any]]]:
     """Yield each job with its run's summary, as they finish."""
+    with progress.bar("searches", len(jobs)) as show:
+        for done, finished in enumerate(_run_each(jobs, folder, at_once), 1):
+            show(done)
+            yield finished
+
+
+def _run_each(jobs: Sequence[Job], folder: Path, at_once: int | None) -> Iterator[tuple[Job, dict[str, Any]]]:
     count, objects = min(at_once or _fitting(jobs), len(jobs)), plugins.objects.get({})
     if count == 1:
         yield from ((each, _run(each, folder, {}, objects)) for each in jobs)
@@ -99,7 +106,7 @@ def run_all(jobs: Sequence[Job], folder: Path, at_once: int | None) -> Iterator[
     warnings.filterwarnings("ignore", "A worker was restarted")  # loky mistakes a loaded model for a memory leak.
     cores = max(1, usable_cores() // count)
     pool = loky.ProcessPoolExecutor(
-        count, initializer=_follow, initargs=[os.getpid()], env={"OMP_NUM_THREADS": str(cores)}
+        count, initializer=_follow, initargs=[os.getpid()], env={"OMP_NUM_THREADS": str(cores), "TQDM_DISABLE": "1"}
     )
     try:
         running = {pool.submit(_run, each, folder, {"workers": cores}, objects): each for each in jobs}

@@ -82,7 +82,12 @@ def evaluate(names: Sequence[str], given: Settings, report: loop.Report, plan: P
     result |= {"k": plan.k, "out": str(folder), "trained_on": seen["checkpoint"].task_ids}
     result["trained_on_by_arm"] = {arm: past.task_ids for arm, past in seen.items()}
     result["seen_by_arm"] = {arm: [task.id for task in tasks if past.includes(task)] for arm, past in seen.items()}
-    return result | {"tasks": searches, "over_tasks": comparison.over_tasks(searches), "replies": replies}
+    return result | {
+        "out": str(folder),
+        "tasks": searches,
+        "over_tasks": comparison.over_tasks(searches),
+        "replies": replies,
+    }
 
 
 def _compare_searches(

@@ -25,6 +25,10 @@ class Curve(NamedTuple):
     seconds: list[float]
     best: list[float]
 
+    @property
+    def steps(self) -> list[int]:
+        return list(range(len(self.best)))
+
     def at(self, axis: str, spent: float) -> float:
         """The best score that the search had when it had spent this much, in attempts, tokens or seconds."""
         return self.best[max(sum(value <= spent for value in getattr(self, axis)) - 1, 0)]

@@ -65,6 +65,23 @@ def reply_rows(id: str, replies: dict[str, Any]) -> list[list[str]]:
     return table
 
 
+def verdict(id: str, task: dict[str, Any], reference: str) -> str:
+    """Which arm has the best mean at equal attempts, and whether that is more than noise."""
+    figures = {name: arm["figures"]["at_equal_attempts"] for name, arm in task["arms"].items()}
+    figures = {name: each for name, each in figures.items() if name == reference or "verdict" in each}
+    if len(figures) < 2:
+        return f"On {id}, no two arms can be compared yet by their best scores."
+    sign = 1 if task["direction"] == "max" else -1
+    first, second, *_ = sorted(figures, key=lambda name: -sign * figures[name]["mean"])
+    if figures[first]["mean"] == figures[second]["mean"]:
+        return f"On {id}, {first} and {second} are level."
+    rival = second if first == reference else reference
+    judged = figures[rival if first == reference else first]["verdict"]
+    certainty = "beyond the noise" if judged in ("better", "worse") else judged
+    scores = f"{figures[first]['mean']:.6g} against {figures[rival]['mean']:.6g} for {rival}"
+    return f"On {id}, {first} leads, with {scores}: {certainty}."
+
+
 def findings(tasks: dict[str, Any], reference: str) -> list[str]:
     """One plain sentence for each task and arm."""
     sentences = []

@@ -11,9 +11,9 @@ from upslope.rl.runs.run import Run
 FORMS = ("program", "patch", "adapter", "merged", "dataset", "frontier-cs")
 
 
-def export(run: Run, out: Path, forms: Sequence[str], top: int) -> dict[str, Any]:
+def export(run: Run, out: Path, forms: Sequence[str], top: int, with_data: bool = False) -> dict[str, Any]:
     """Programs and patches go into `out` itself, and every other form into a folder of its name there."""
-    from upslope.rl.exports import dataset, models, programs
+    from upslope.rl.exports import dataset, models, programs, rescoring
     from upslope.rl.runs import folders
 
     for form in set(forms) - set(FORMS):
@@ -24,6 +24,9 @@ def export(run: Run, out: Path, forms: Sequence[str], top: int) -> dict[str, Any
         raise UserError(f"{run.folder} has no Frontier-CS problem.")
     wanted = run.tasks if {"program", "patch"} & set(forms) else []
     tasks = {task.id: programs.export(run, task, out, top, "patch" in forms) for task in wanted}
+    if tasks:
+        with folders.replacing(out / rescoring.FOLDER) as folder:
+            rescoring.write(run, folder, out, with_data)
     scores = tasks.values() or [run.scores(task) for task in run.tasks]
     result: dict[str, Any] = {"warnings": [text for each in scores for text in each["warnings"]], "out": str(out)}
     result |= {"score": next(iter(tasks.values()))["score"] if tasks else None, "tasks": tasks}

@@ -5,6 +5,7 @@ import os
 import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from statistics import mean, stdev
@@ -22,8 +23,9 @@ from upslope.envs.outcome import Outcome
 from upslope.envs.sandbox.protocol import RANDOM_SEED
 from upslope.envs.task import PATCH, Task
 from upslope.envs.verify.pool import VerifierPool
+from upslope.rl.exports import rescoring
 from upslope.rl.exports.standalone import runnable, seeds_itself
-from upslope.rl.runs import confirming, rechecking, resume
+from upslope.rl.runs import confirming, interventions, rechecking, resume
 from upslope.rl.runs.folders import MARK, SOLUTION, replacing, write_result
 from upslope.rl.runs.run import CONFIG, Run
 
@@ -47,18 +49,19 @@ class Checked(NamedTuple):
 def export(run: Run, task: Task, out: Path, top: int, as_patch: bool = False) -> dict[str, Any]:
     """Write a task's best programs, and run each of them again to check its score."""
     best, folder = run.best(task), folder_for(run, task, out)
+    write = partial(_write, run, task, export=out)
     with _judge(run, task) as verifier:
-        result = _write(run, task, _check(run, task, best, verifier), folder, as_patch=as_patch)
+        result = write(_check(run, task, best, verifier), folder, as_patch=as_patch)
         if top > 1 or (folder / "runners-up" / MARK).exists():
             behind = stats.distinct(run.db, task.id, top + 1, at_most=best.fitness or 0.0)
             others = [id for id in behind if run.db.behaviour(id) != run.db.behaviour(best.id)]
             with replacing(folder / "runners-up") as runners_up:
                 for rank, id in enumerate(others[: top - 1], 2):
-                    _write(run, task, _check(run, task, run.db.attempt(id), verifier), runners_up / str(rank))
+                    write(_check(run, task, run.db.attempt(id), verifier), runners_up / str(rank))
         if task.spec.objectives:
             with replacing(folder / "pareto") as front:
                 for number, member in enumerate(run.front(task), 1):
-                    _write(run, task, _check(run, task, member, verifier), front / str(number))
+                    write(_check(run, task, member, verifier), front / str(number))
             result = result | {"pareto": str(folder / "pareto")}
     return result
 
@@ -151,8 +154,15 @@ def _as_noisy(checked: Checked, verifier: VerifierPool) -> Checked:
 
 
 def _write(
-    run: Run, task: Task, checked: Checked, folder: Path, insist: bool = False, as_patch: bool = False
+    run: Run,
+    task: Task,
+    checked: Checked,
+    folder: Path,
+    insist: bool = False,
+    as_patch: bool = False,
+    export: Path | None = None,
 ) -> dict[str, Any]:
+    """`export` is the folder of the whole export, which has the task in it. The run's own best/ has none."""
     attempt, details = checked.attempt, checked.details
     scores = run.scores(task, checked.assessed, attempt)
     untried = checked.facts.get("rescored") is None and _draws_unseeded(task, attempt.source or "")
@@ -169,10 +179,13 @@ def _write(
         **checked.facts,
         "step": Key.of(attempt.id).step,
         "lineage": run.db.lineage(attempt.id),
-        "model": run.config.model,
+        "model": rescoring.relative(run.config.model, folder) if export else run.config.model,
         "seed": run.config.seed,
         "sandbox": run.db.fact("sandbox", str),
-        "reproduce": _reproduction(run, task),
+        "reproduce": _reproduction(run, task, folder, export),
+        **{"model_revision": None, "libraries": run.db.fact("versions", dict[str, str], missing="{}")},
+        **run.db.fact("provenance", dict[str, Any], missing="{}"),
+        "interventions": [each.in_words for each in interventions.recorded(run.db)],
         "metrics": details.metrics,
     }
     result |= {"instances": details.instances} if details.instances is not None else {}
@@ -204,8 +217,13 @@ def _helpers(task: Task, folder: Path, insist: bool) -> dict[str, bytes]:
     return {name: find_file(name, folders).read_bytes() for name in names}
 
 
-def _reproduction(run: Run, task: Task) -> dict[str, str]:
-    config = run.config
+def _reproduction(run: Run, task: Task, folder: Path, export: Path | None) -> dict[str, str]:
+    """In an export, `score` is to be run in the result's own folder, and `run` in the export's."""
+    config, name, data, format = run.config, task.name, run.config.data, task.format
+    settings = os.path.abspath(run.folder / CONFIG)
+    if export:
+        name, data = rescoring.task_name(task, export, folder), rescoring.data_names(run, export, folder)
+        settings, format = f"{rescoring.FOLDER}/{CONFIG}", rescoring.relative(format, folder)
     values = {name: task.spec.params[name] for name in config.param if name in task.spec.params}
     params = [
         f"{name}={value if isinstance(value, str) else msgspec.json.encode(value).decode()}"
@@ -213,15 +231,13 @@ def _reproduction(run: Run, task: Task) -> dict[str, str]:
     ]
     options = [
         *(["--param", *params] if params else []),
-        *(["--data", *config.data, "--split", "search"] if config.data else []),
+        *(["--data", *data, "--split", "search"] if config.data else []),
     ]
     options += ["--timeout", str(config.timeout)] if config.timeout else []
-    options += ["--format", task.format] if task.format else []
+    options += ["--format", format] if format else []
     limit = ["--steps", str(max(run.db.last_step(), 0))] if not config.strategy else []
     return {
         "version": version("upslope"),
-        "score": shlex.join(["upslope", "score", task.name, task.program_name, *options]),
-        "run": shlex.join(
-            ["upslope", run.command, "--config", os.path.abspath(run.folder / CONFIG), *limit, "--out", "again"]
-        ),
+        "score": shlex.join(["upslope", "score", name, task.program_name, *options]),
+        "run": shlex.join(["upslope", run.command, "--config", settings, *limit, "--out", "again"]),
     }

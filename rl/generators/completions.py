@@ -87,6 +87,8 @@ class Completion(msgspec.Struct):
         reasoning = str(message.reasoning or message.reasoning_content or "")
         tokens = usage.completion_tokens or (len(text) + len(reasoning)) // CHARS_PER_TOKEN
         reply = Reply(text, tokens, truncated=choice.finish_reason == "length")
+        cached = (usage.prompt_tokens_details or Details()).cached_tokens or 0
+        reply = reply._replace(prompt_tokens=self.prompt_tokens, cached_tokens=cached)
         if choice.finish_reason == "content_filter" or (not choice.message and not reply.truncated):
             return reply._replace(failure=FILTERED)
         if text.lstrip().startswith("<think>") and "</think>" not in text:

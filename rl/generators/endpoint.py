@@ -116,6 +116,8 @@ class Endpoint:
 
     def _body(self, request: Request) -> dict[str, Any]:
         body = self.fields | {"messages": request.messages, "seed": request.seed, "stop": list(request.stop) or None}
+        if request.limit:
+            body["max_tokens"] = request.limit
         if request.temperature:
             body["temperature"] = request.temperature
         if request.prompt.prefill:

@@ -1,13 +1,15 @@
 """Sampling from the model in this process, with transformers."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import takewhile
 from operator import eq
 from random import Random
+from statistics import fmean
 
 import torch
 from torch import Tensor
 
+from upslope.envs import progress
 from upslope.envs.errors import MachineError
 from upslope.rl.generators.policy import Job, Policy, Sample
 from upslope.rl.training import prefix_attention
@@ -43,6 +45,11 @@ class Row:
         return self.job.prompt + self.tokens
 
     @property
+    def progress(self) -> float:
+        """A guess at the share that is written."""
+        return 1.0 if self.done else min(len(self.tokens) / min(self.job.limit, USUAL_REPLY_TOKENS), 0.95)
+
+    @property
     def done(self) -> bool:
         return self.ended or len(self.tokens) >= self.job.limit
 
@@ -52,6 +59,7 @@ class Local:
 
     def __init__(self, model: Model, temperature: float, cache_tokens: int) -> None:
         self.model, self.temperature, self.cache_tokens = model, temperature, cache_tokens
+        self.show: Callable[[], object] = lambda: None
 
     def waves(self, jobs: Mapping[int, Job]) -> Iterator[Mapping[int, Job]]:
         ids, rows = list(jobs), [Row(job) for job in jobs.values()]
@@ -63,7 +71,12 @@ class Local:
     def sample(self, wave: Mapping[int, Job]) -> Iterator[tuple[int, Sample]]:
         self.model.network.eval()
         rows = {id: Row(job) for id, job in wave.items()}
-        with torch.inference_mode(), memory_explained("lower --context, or use --quantization nf4"):
+        with (
+            torch.inference_mode(),
+            memory_explained("lower --context, or use --quantization nf4"),
+            progress.bar("sampling") as show,
+        ):
+            self.show = lambda: show(fmean(row.progress for row in rows.values()))
             while waiting := [row for row in rows.values() if not row.done]:
                 batch = waiting[: self._how_many_fit(waiting)]
                 try:
@@ -155,4 +168,5 @@ class Local:
                 row.logprobs.append(logprob)
                 ending = "".join(map(chat.text_of, row.tokens[-LONGEST_STOP:])) if row.job.stop else ""
                 row.ended = token in chat.ends or any(mark in ending for mark in row.job.stop)
+        self.show()
         return tokens

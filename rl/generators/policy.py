@@ -55,7 +55,7 @@ class Policy:
 
     def generate(self, requests: Mapping[int, Request]) -> Iterator[dict[int, Reply]]:
         jobs = {
-            id: Job(self.chat.encode(each.prompt), each.seed, each.stop, self.limit, each.temperature)
+            id: Job(self.chat.encode(each.prompt), each.seed, each.stop, each.limit or self.limit, each.temperature)
             for id, each in requests.items()
         }
         for wave in self.engine.waves(jobs):
@@ -68,9 +68,13 @@ class Policy:
     def _replies(self, wave: Mapping[int, Job]) -> Iterator[tuple[int, Reply]]:
         """Sample up to the thinking budget. Whoever is still thinking then is cut off, and made to answer."""
         begun: dict[int, Rollout] = {}
-        for id, sample in self.engine.sample({id: job._replace(limit=self.budget) for id, job in wave.items()}):
+        first = {
+            id: job._replace(limit=self.budget) if job.limit > self.budget + len(self.closing) else job
+            for id, job in wave.items()
+        }
+        for id, sample in self.engine.sample(first):
             rollout = Rollout(wave[id].prompt, sample.tokens, sample.logprobs)
-            if sample.ended or self.budget == self.limit:
+            if sample.ended or first[id] is wave[id]:
                 yield id, self._reply(rollout, sample.ended)
                 continue
             markers = self.chat.markers

@@ -99,17 +99,19 @@ class EditPrompter:
         seed: int,
         repairs: Repairs | None,
         warm_start: Callable[[Attempt], Any] | None,
+        hints: Callable[[str, int], list[str]],
     ) -> None:
         """`warm_start` gives a parent's solution, in a run whose children start from it."""
         self.writer, self.tasks, self.programs = writer, {task.id: task for task in tasks}, programs
         self.edit_format, self.seed, self.repairs, self.warm_start = edit_format, seed, repairs, warm_start
+        self.hints = hints
 
     def questions(self, parents: Mapping[Key, Attempt]) -> dict[Key, Question]:
         best = cache(lambda task: list(map(without_start, self.programs.top(task, OTHERS + 1))))
         return {key: self._question(key, parent, best(parent.task)) for key, parent in parents.items()}
 
     def _question(self, key: Key, parent: Attempt, best: Sequence[Attempt]) -> Question:
-        task, notes = self.tasks[parent.task], []
+        task, notes = self.tasks[parent.task], self.hints(parent.task, key.step)
         if self.repairs and (failed := self.repairs.failure_for(key, task.id)):
             # A repair asks for the very edit that failed, so it takes the random numbers of that group.
             key, parent = Key.of(failed.id)._replace(sample=0), self.programs.get(failed.parent or 0)

@@ -1,9 +1,11 @@
 """What the report says about a run. Each part has a bounded size, however long the run is."""
 
-from collections import Counter
+from collections import defaultdict
 from itertools import pairwise
 from statistics import fmean
 from typing import Any, NamedTuple
+
+from msgspec.structs import replace
 
 from upslope.buffers import stats
 from upslope.buffers.database import STEP
@@ -16,11 +18,11 @@ from upslope.envs.program import Program, is_variation
 from upslope.envs.task import Task
 from upslope.envs.verify.pool import VerifierPool
 from upslope.rl import registry
-from upslope.rl.runs import failures, resume
+from upslope.rl.runs import failures, resume, showing
 from upslope.rl.runs.run import Run
 
 BINS, ANCESTORS, PROGRAMS, ERRORS, RECENT_FAILURES = 40, 40, 150, 10, 20_000
-TEXT_CHARS = 6000
+TEXT_CHARS, EXAMPLES = 6000, 3
 
 
 class Learning(NamedTuple):
@@ -33,10 +35,24 @@ class Learning(NamedTuple):
 
 class Change(NamedTuple):
     record: Attempt
+    author: str
     gain: float | None
     skipped: int  # How many ancestors were left out before this one. Its diff includes their changes.
     diff: str
     idea: str
+
+
+class Row(NamedTuple):
+    record: Attempt
+    author: str
+    news: str  # The first line that its parent lacks, or why it failed.
+
+
+class Error(NamedTuple):
+    replies: int
+    status: str
+    message: str  # Without its numbers.
+    examples: list[Attempt]
 
 
 def learning(run: Run) -> Learning:
@@ -69,55 +85,61 @@ def learning(run: Run) -> Learning:
     )
 
 
-def ancestry(run: Run, task: Task) -> list[Change]:
-    """The changes that led to the best program. Of many, it shows those that gained most.
+def ancestry(run: Run, task: Task, most: int = ANCESTORS) -> list[Change]:
+    """The changes that led to the best program. Of many, it shows those that gained most, and always the last.
 
     Trials that follow each other count as one change.
     """
     line = [run.db.attempt(id) for id in run.db.lineage(run.best(task).id)]
+    line[:0] = [run.seed(task)] if line[0].origin == "user" else []
     ends = [n for n in range(len(line)) if {each.origin for each in line[n : n + 2]} != {"tuned"} or n == len(line) - 1]
     gains = {after: _gain(line[before], line[after]) or 0.0 for before, after in pairwise(ends)}
-    largest = sorted(gains, key=lambda n: -task.fitness(gains[n]))[: ANCESTORS - 1]
+    largest = sorted(gains, key=lambda n: (line[n].origin != "user", -task.fitness(gains[n])))[: most - 1]
     # A fitted edit gains only in its trials, but the idea came from the reply, so that is shown too.
     replies = [before for before, after in pairwise(ends) if after in largest and line[after].origin == "tuned"]
     shown, changes = sorted({0, *largest, *replies, len(line) - 1}), []
     for before, after in pairwise(shown):
-        diff = difference(task, line[before], line[after])
-        words = run.db.noted(f"stimuli/{line[after].id}", list[str])
-        changes.append(
-            Change(line[after], _gain(line[before], line[after]), after - before - 1, cut(diff), ", ".join(words or []))
-        )
+        diff = showing.difference(run, *(replace(line[n], source=readable(line[n].source)) for n in (before, after)))
+        idea = ", ".join(run.db.noted(f"stimuli/{line[after].id}", list[str]) or [])
+        gain, author = _gain(line[before], line[after]), showing.author(run, line[after].origin)
+        changes.append(Change(line[after], author, gain, after - before - 1, cut(diff), idea))
     return changes
 
 
-def difference(task: Task, before: Attempt, after: Attempt) -> str:
-    """A diff of two programs. It names the files only if there can be several."""
-    old, new = (fileset.files_of(task, readable(each.source)) for each in (before, after))
-    text = fileset.diff(old, new, context=2).removesuffix("\n")
-    return text if task.files else "\n".join(text.split("\n")[2:])
-
-
-def programs(run: Run, task: Task) -> list[tuple[Attempt, str]]:
-    """The best programs, one for each score, each with the first line that its parent lacks.
+def programs(run: Run, task: Task, most: int = PROGRAMS) -> tuple[list[Row], int]:
+    """The best programs, one for each score as it is shown, and how many others are as good as the last of them.
 
     A refiner's trials get a fifth of the places, so that they do not crowd out the replies.
     """
-    query = """SELECT id FROM attempts INDEXED BY by_fitness WHERE task = ? AND fitness <= ?
-               AND (origin = 'tuned') = ? GROUP BY fitness ORDER BY fitness DESC LIMIT ?"""
-    best = run.best(task).fitness  # Any higher score on record was luck, which reruns did not confirm.
-    kinds = [(task.id, best, True, PROGRAMS // 5), (task.id, best, False, 4 * PROGRAMS // 5)]
-    found = [run.db.attempt(id) for kind in kinds for (id,) in run.db.sql.execute(query, kind).fetchall()]
-    return [(each, _news(run, each)) for each in sorted(found, key=lambda each: -(each.fitness or 0.0))]
+    query = "SELECT id, fitness, origin FROM attempts INDEXED BY by_fitness WHERE task = ? AND fitness <= ?"
+    best = run.best(task)  # Any higher score on record was luck, which reruns did not confirm.
+    ids, trials, seen = {f"{best.fitness:.7g}": best.id}, 0, 0
+    for id, fitness, origin in run.db.sql.execute(f"{query} ORDER BY fitness DESC, id", (task.id, best.fitness)):
+        if len(ids) == most:
+            break
+        seen += 1
+        if (shown := f"{fitness:.7g}") not in ids and (origin != "tuned" or (trials := trials + 1) <= most // 5):
+            ids[shown] = id
+    return [row(run, run.db.attempt(id)) for id in ids.values()], max(seen - len(ids), 0)
 
 
-def errors(run: Run) -> list[tuple[int, str, str]]:
-    """The commonest errors of the latest failed replies: a count, a status, and a message without its numbers."""
-    query = """SELECT status, feedback FROM attempts NOT INDEXED
+def row(run: Run, attempt: Attempt) -> Row:
+    if attempt.duplicate_of is not None:
+        news = f"the same as {showing.name_of(attempt.duplicate_of)}"
+    else:
+        news = _news(run, attempt) if attempt.status in (Status.OK, None) else failures.cause(attempt.feedback)[:200]
+    return Row(attempt, showing.author(run, attempt.origin), news)
+
+
+def errors(run: Run) -> list[Error]:
+    """The commonest errors of the latest failed replies."""
+    query = """SELECT id, status, feedback FROM attempts NOT INDEXED
                WHERE origin = 'reply' AND status NOT IN ('ok', 'duplicate') ORDER BY id DESC LIMIT ?"""
-    kinds = Counter(
-        (status, failures.kind_of(feedback)) for status, feedback in run.db.sql.execute(query, (RECENT_FAILURES,))
-    )
-    return [(count, *kind) for kind, count in kinds.most_common(ERRORS)]
+    kinds = defaultdict(list)
+    for id, status, feedback in run.db.sql.execute(query, (RECENT_FAILURES,)):
+        kinds[status, failures.kind_of(feedback)].append(id)
+    commonest = sorted(kinds.items(), key=lambda kind: -len(kind[1]))[:ERRORS]
+    return [Error(len(ids), *kind, list(map(run.db.attempt, ids[:EXAMPLES]))) for kind, ids in commonest]
 
 
 def picture(run: Run, task: Task) -> tuple[bytes | None, str]:
@@ -133,8 +155,8 @@ def picture(run: Run, task: Task) -> tuple[bytes | None, str]:
     if details.solution is None and not details.instances:
         return None, ""
     try:
+        outcome = Outcome(Status.OK, best.score, "", details.metrics, details.solution, details.instances)
         with VerifierPool(now, run.config.sandbox, workers=1) as verifier:
-            outcome = Outcome(Status.OK, best.score, "", details.metrics, details.solution, details.instances)
             image = verifier.ask("picture", outcome)
     except (UserError, MachineError) as error:
         return None, f"There is no picture. {error}"
@@ -151,7 +173,7 @@ def readable(source: str | None) -> str:
     code = blocks.without_markers(code)
     for extension in registry.extensions():
         code = extension.in_brief(code)
-    return f"START = ...  # The solution that it starts from.\n{code}"
+    return f"START = ...  # The solution that it starts from, which is listed apart.\n{code}"
 
 
 def cut(text: str | None, chars: int = TEXT_CHARS) -> str:

@@ -6,8 +6,9 @@ from statistics import fmean
 
 from upslope.buffers import stats
 from upslope.envs.outcome import Status
-from upslope.rl.runs import failures
+from upslope.rl.runs import failures, interventions
 from upslope.rl.runs.run import Run
+from upslope.rl.runs.spending import Meter
 from upslope.rl.types import Batch
 
 
@@ -21,23 +22,34 @@ class Progress:
     seconds_left: float | None
     gap: float | None  # The mean mismatch between vLLM's log-probabilities and the trainer's.
     failure: str | None = None  # The commonest cause, in a step that had no valid reply.
+    dollars: float | None = None
 
 
 class Budget:
-    """Limits are totals over the run's life, and are checked between steps."""
+    """Limits are totals over the run's life, and are checked between steps. The meter holds the caps within one."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, meter: Meter) -> None:
+        self.meter = meter
         self.run, self.config, self.step = run, run.config, run.db.last_step()
         self.tokens, seconds = stats.spent(run.db)
         self.seconds, self.attempts = seconds.total, stats.closed_replies(run.db)
 
     def reached(self) -> str | None:
         """The name of a limit that the run has reached."""
+        if self.meter.reached:
+            return self.meter.reached
+        if self.config.patience and self.step - self._last_news() >= self.config.patience:
+            return "patience"
         if (target := self.config.target) is not None:
             bests = [(task, self.run.best(task, through_step=self.step).score) for task in self.run.tasks]
             if all(score is not None and task.fitness(score) >= task.fitness(target) for task, score in bests):
                 return "target"
         return next((name for name, (used, limit) in self._limits().items() if used >= limit), None)
+
+    @property
+    def share(self) -> float:
+        """How much of the run is done, by its nearest limit."""
+        return min(max((used / limit if limit else 1 for used, limit in self._limits().values()), default=0.0), 1.0)
 
     def goes_on(self) -> bool:
         """Whether to run another step.
@@ -62,10 +74,32 @@ class Budget:
         best = {task.id: self.run.best(task).score for task in self.run.tasks}
         gap = training.get("gap") if self.config.generator == "vllm" else None
         failure = None if valid else failures.commonest(children)
-        return Progress(self.step, best, valid, improving, self.tokens, min(left, default=None), gap, failure)
+        return Progress(
+            self.step,
+            best,
+            valid,
+            improving,
+            self.tokens,
+            min(left, default=None),
+            gap,
+            failure,
+            self.meter.usage.dollars,
+        )
+
+    def _last_news(self) -> int:
+        """The last step that found a better program, or after which the user changed something."""
+        bests = [self.run.best(task, through_step=self.step).step for task in self.run.tasks]
+        is_waiting = bool(interventions.waiting(self.run.folder))
+        return max(*bests, self.step * is_waiting, *(each.step - 1 for each in interventions.recorded(self.run.db)))
 
     def _limits(self) -> dict[str, tuple[float, float]]:
-        used = {"steps": self.step, "attempts": self.attempts, "minutes": self.seconds / 60, "tokens": self.tokens}
+        used = {
+            "steps": self.step,
+            "attempts": self.attempts,
+            "minutes": self.seconds / 60,
+            "tokens": self.meter.usage.reply_tokens,
+        }
+        used["cost"] = self.meter.usage.dollars or 0.0
         return {name: (used[name], limit) for name in used if (limit := getattr(self.config, name)) is not None}
 
 

@@ -1,12 +1,17 @@
 """What an adapter has been trained on, in its own run or distillation and in all of those before it."""
 
 import hashlib
+from contextlib import suppress
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import NamedTuple
 
 from upslope.envs.task import Task
+from upslope.rl.runs import resume
 from upslope.rl.runs.run import Run, exists
 from upslope.rl.training import checkpoints, distilled
+
+MODEL_LIBRARIES = ("torch", "transformers", "trl", "peft", "vllm", "bitsandbytes")
 
 
 class Seen(NamedTuple):
@@ -26,6 +31,19 @@ class Seen(NamedTuple):
 def digest_of(task: Task) -> str:
     start = task.files or task.seed
     return hashlib.sha256(f"{task.spec.direction} {task.statement} {start}".encode()).hexdigest()
+
+
+def record(run: Run) -> None:
+    """Note what the run's own model has just been loaded from, and with which libraries."""
+    from huggingface_hub import try_to_load_from_cache
+
+    name, revision, libraries = run.config.model or "", None, resume.versions()
+    if not Path(name).is_dir() and isinstance(config := try_to_load_from_cache(name, "config.json"), str):
+        revision = Path(config).parent.name
+    for library in MODEL_LIBRARIES:
+        with suppress(PackageNotFoundError):
+            libraries[library] = version(library)
+    run.db.remember(provenance={"model_revision": revision, "libraries": libraries})
 
 
 def seen_by(adapter: Path) -> Seen:

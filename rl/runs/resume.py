@@ -18,12 +18,13 @@ from upslope.envs.task import BUILT_IN, Task
 from upslope.envs.verify.pool import VerifierPool
 from upslope.rl import defaults, options
 from upslope.rl.config import ADJUSTABLE, LIMITS, Config, Settings, as_config, as_settings
-from upslope.rl.runs import plugin_records, rechecking
+from upslope.rl.runs import interventions, plugin_records, rechecking
 from upslope.rl.runs.folders import read_result
 from upslope.rl.runs.run import BEST, CLOSED_STEPS, DATABASE, Run, command_for
 from upslope.rl.training import checkpoints
 
 TASK_SETTINGS = {"task", "param", "data", "timeout"}  # These are not compared directly. The tasks that they load are.
+CHANGEABLE: tuple[interventions.Kind, ...] = ("temperature", "model")  # They change the replies, so the run notes it.
 CODE = {"verifier", "seed"}
 LIBRARIES = ("numpy", "scipy", "networkx", "cotengra")  # The built-in tasks make their instances and scores with these.
 
@@ -79,8 +80,10 @@ def settings(run: Run, given: Settings, learns: bool) -> Config:
             had = "it was made with the generator" if name == "generator" else f"its {name} is"
             raise Refused(run, f"{had} {before[name]}, not {given[name]}")
     given["param"] = run.config.param | given.get("param", {})
-    if given.keys() & LIMITS:  # New limits replace all of the old ones.
-        before |= dict.fromkeys(LIMITS)
+    if given.keys() & LIMITS:  # New limits replace the old ones, but a cap on money is never dropped in passing.
+        before |= dict.fromkeys(name for name in LIMITS if name != "cost")
+    if run.learns and given.get("temperature", before["temperature"]) != before["temperature"]:
+        _check_nothing_awaits_an_update(run)
     if "generator" in given:
         before["vllm_server"] = None
     if given.get("context", 0) > run.config.context:
@@ -88,8 +91,19 @@ def settings(run: Run, given: Settings, learns: bool) -> Config:
     return as_config(before | {"ray": None} | given)  # A cluster's address seldom outlives its job.
 
 
+def _check_nothing_awaits_an_update(run: Run) -> None:
+    if (is_open := bool(run.db.step(run.db.last_step() + 1))) or updates_missing(run):
+        last = run.db.last_step() + is_open + bool(run.db.step(run.db.last_step() + 2))
+        raise UserError(
+            f"{run.folder} has yet to learn from replies at its old temperature. Finish that with --steps {last}, "
+            "and then change --temperature."
+        )
+
+
 def _may_stand_in(run: Run, kind: str, given: Settings) -> bool:
-    """Whether another name gives the run the same plug-in, or another engine for the same model."""
+    """Whether another name gives the run the same plug-in, another engine for its model, or a server's other model."""
+    if kind == "model":
+        return run.config.generator == "endpoint"
     if kind == "generator" and {given[kind], run.config.generator} <= set(defaults.ENGINES):
         return True
     now = plugin_records.describe({kind: given[kind]}) if kind in options.PLUGINS else {}
@@ -160,8 +174,12 @@ def adopt(run: Run, config: Config, tasks: list[Task]) -> None:
         readers = {"python" if name.endswith(".py") else "pygments" for name in task.files or [task.suffix]}
         if any(before.get(reader) != now[reader] for reader in readers):
             run.db.retake_fingerprints(task)
+    history, step = interventions.recorded(run.db), run.db.last_step() + 1
+    for kind in CHANGEABLE:
+        if (value := getattr(config, kind)) != (old := getattr(run.config, kind)):
+            history.append(interventions.Intervention(kind, f"{value}, from {old}", step=step))
     run.config, run.tasks = config, tasks
-    run.db.remember(versions=now, config=as_settings(config), tasks=tasks)
+    run.db.remember(versions=now, config=as_settings(config), tasks=tasks, interventions=history)
     if config.sandbox == "limits":  # Once programs have run unconfined, the run says so for good.
         run.db.remember(sandbox="limits")
 

@@ -20,13 +20,14 @@ from upslope.envs.outcome import Outcome, Split
 from upslope.envs.task import Task
 from upslope.rl.options import PLUGINS
 from upslope.rl.registry import is_custom
-from upslope.rl.runs import speed_ups, stored_settings
+from upslope.rl.runs import interventions, speed_ups, spending, stored_settings
 from upslope.rl.runs.caveats import caveats_of
 from upslope.rl.training import checkpoints
 
 DATABASE, CONFIG, BEST = "run.db", "config.yaml", "best"
 # This file holds the number of closed steps, so that we notice a copy of the database that lacks some.
 CLOSED_STEPS = f"{BEST}/.steps"
+BASELINES = 3
 
 
 class Run:
@@ -105,9 +106,24 @@ class Run:
             for split in self.splits(task):
                 name, outcome = prefix + split.replace("-", "_"), outcomes.get(split)
                 scores |= {f"{name}_score": outcome and outcome.score, f"{name}_status": outcome and outcome.status}
+        for split in self.splits(task):
+            outcomes = [assessed.get(split), self.db.assessments(seed.id).get(split)]
+            if found := _baselines(task, *(outcome.metrics for outcome in outcomes if outcome)):
+                scores[f"{split.replace('-', '_')}_baselines"] = found
+        scores |= {"baselines": found} if (found := _baselines(task, best.metrics, seed.metrics)) else {}
+        scores["best_origin"] = best.origin
         scores["score_protected"] = self.is_protected(task)
         metrics = self.db.details(best.id).metrics if task.adapter else {}
-        return scores | {"warnings": caveats_of(task, best, scores, assessed, metrics)}
+        warnings = caveats_of(task, best, scores, assessed, metrics)
+        if (
+            any(each.attempt for each in interventions.recorded(self.db))
+            and self.db.attempt(self.db.lineage(best.id)[0]).origin == "user"
+        ):
+            how = "is one" if best.origin == "user" else "descends from one"
+            warnings.append(
+                f"The reported program of {task.id} {how} that the user added, so the gain is not all the model's."
+            )
+        return scores | {"warnings": warnings}
 
     def summary(self) -> dict[str, Any]:
         statuses, (tokens, seconds) = stats.statuses(self.db), stats.spent(self.db)
@@ -138,11 +154,24 @@ class Run:
             **tasks[self.tasks[0].id],
             "tasks": tasks,
             "tokens": tokens,
+            "usage": msgspec.to_builtins(spending.usage_of(self.db)),
+            "interventions": [
+                {"step": each.step, "kind": each.kind, "text": each.in_words}
+                for each in interventions.recorded(self.db)
+            ],
             "seconds": msgspec.to_builtins(seconds),
             "sandbox": self.db.fact("sandbox", str),
             "best": str(self.folder / BEST),
             "checkpoint": str(checkpoint) if checkpoint else None,
         }
+
+
+def _baselines(task: Task, *metrics: Mapping[str, Any]) -> dict[str, float]:
+    """The scores of the well-known methods that the task names, or else of its best few."""
+    given = next((each["baselines"] for each in metrics if isinstance(each.get("baselines"), dict)), {})
+    scores = {name: score for name, score in given.items() if type(score) in (int, float)}
+    names = task.spec.baselines or sorted(scores, key=lambda name: -task.fitness(scores[name]))[:BASELINES]
+    return {name: scores[name] for name in names if name in scores}
 
 
 def _in_brief(attempt: Attempt) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from upslope.buffers.database import Database
 from upslope.buffers.fingerprint import fingerprint_of
 from upslope.buffers.records import Attempt, Key, Rollout, random_for
+from upslope.envs import progress
 from upslope.envs.errors import UserError
 from upslope.envs.outcome import Outcome, Status
 from upslope.envs.threads import Pool
@@ -56,7 +57,14 @@ class Scorer:
         """All attempts of a step, in order, once they have their outcomes."""
         self.resume(step)
         end = Key(step + 1).id
-        self._collect(wait_while=lambda: any(id < end for id in self._running))
+        total = len(self._of(step))
+        with progress.bar("scoring", total, done=total - sum(id < end for id in self._running)) as show:
+
+            def is_running() -> bool:
+                show(total - (left := sum(id < end for id in self._running)))
+                return left > 0
+
+            self._collect(wait_while=is_running)
         return self._of(step)
 
     def groups(self, step: int) -> list[Group]:

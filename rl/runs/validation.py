@@ -67,6 +67,14 @@ def _check_together(config: Config, learns: bool, problems: Sequence[Problem]) -
         raise UserError("--key-variable takes the name of an environment variable, and there is none of that name.")
     if config.format and not any(problem.task.format for problem in problems):
         raise UserError(f"--format {config.format} has no effect: none of this run's tasks is in that format.")
+    if config.cost and not config.price:
+        raise UserError(
+            "--cost needs --price IN OUT: the dollars for a million prompt tokens and for a million reply tokens."
+        )
+    for field in (
+        {"max_tokens", "max_completion_tokens", "n"} & config.request.keys() if config.cost or config.tokens else ()
+    ):
+        raise UserError(f"--cost and --tokens cannot be held with `--request {field}=`. Use --reply-tokens.")
     tracking.check(config.report_to)
     if learns and config.samples < 2:
         raise UserError("Training compares a parent's replies with each other, so --samples must be at least 2.")

@@ -15,6 +15,7 @@ from jinja2 import TemplateError
 from transformers import AutoConfig, AutoTokenizer, GenerationConfig
 
 from upslope.buffers.records import Prompt
+from upslope.envs import progress
 from upslope.envs.errors import MachineError, UserError
 from upslope.rl.edits.reader.reasoning import MARKERS
 
@@ -25,7 +26,9 @@ hub.HF_HUB_ETAG_TIMEOUT = min(hub.HF_HUB_ETAG_TIMEOUT, 24 * 3600)
 os.environ["HF_HUB_ETAG_TIMEOUT"] = str(hub.HF_HUB_ETAG_TIMEOUT)
 warnings.filterwarnings("ignore", "TRL currently supports vLLM")  # We do not use vLLM through TRL.
 transformers.logging.set_verbosity_error()
-transformers.logging.set_tqdm_hook(lambda bar, args, options: bar(*args, **options | {"disable": True}))
+transformers.logging.set_tqdm_hook(
+    lambda bar, args, options: bar(*args, **options | {"disable": not progress.is_shown(), "leave": False})
+)
 
 
 # Some templates tell the model the date. A real one would change the prompts of a run that is continued the next day.

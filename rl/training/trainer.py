@@ -19,6 +19,7 @@ from torch.utils.checkpoint import checkpoint
 from trl import GRPOConfig, GRPOTrainer
 
 from upslope.buffers.records import Rollout
+from upslope.envs import progress
 from upslope.envs.errors import MachineError
 from upslope.rl.training import architectures, kernels, prefix_attention
 from upslope.rl.training.model import Model, memory_explained, release_memory
@@ -174,7 +175,7 @@ class Trainer(GRPOTrainer):
         """The loss, the summed mismatch and the tokens in that sum. None says to start again, with smaller passes."""
         ranks, trained_tokens = self.accelerator.num_processes, sum(sum(_trained_tokens(*row)) for row in batch)
         totals = torch.zeros(3, device=self.args.device)
-        for rows in self._micro_batches(self._own_rows(batch)):
+        for rows in progress.each_of("update", list(self._micro_batches(self._own_rows(batch)))):
             # TRL's `dapo` loss is already divided by the whole batch's tokens. The others average over their own rows.
             weight = 1 if self.loss_type == "dapo" else ranks * len(rows) / len(batch)
             try:

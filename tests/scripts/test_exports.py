@@ -46,8 +46,8 @@ def test_the_top_programs_are_rescored_and_the_result_says_how_to_reproduce_them
         as_json(*shlex.split(results[2]["reproduce"]["score"])[1:], cwd="out/runners-up/3")["score"]
         == results[2]["score"]
     )
-    upslope(*shlex.split(results[0]["reproduce"]["run"])[1:])
-    assert history(Path("again")) == history(Path("run"))
+    upslope(*shlex.split(results[0]["reproduce"]["run"])[1:], cwd="out")
+    assert history(Path("out/again")) == history(Path("run"))
     upslope("export", "run", "--out", "out", "--top", 2)
     assert [path.parent.name for path in Path("out/runners-up").glob("*/program.py")] == ["2"]
     (guess / "evaluate.py").write_text("def evaluate(program): return 0")

@@ -1,11 +1,14 @@
 """The report, in a real browser."""
 
+import re
 import shutil
+from contextlib import contextmanager
 from pathlib import Path
 
+import httpx2
 import pytest
 from helpers import BIN, chat_server, guess_again, make_task, refusal, started, upslope
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
 from upslope import api
 
@@ -13,12 +16,35 @@ MARKUP = "</pre></script><img src=x onerror=alert(1)><script>document.title='los
 
 
 @pytest.fixture(scope="module")
-def browser():
-    found = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    if not found:
-        pytest.skip("Chromium is not on the PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=found)
+def playwright():
+    with sync_playwright() as running:
+        yield running
+
+
+def installed(*names):
+    return next(filter(None, map(shutil.which, names)), None) or pytest.skip(f"{names[0]} is not on the PATH")
+
+
+@pytest.fixture(scope="module")
+def browser(playwright):
+    return playwright.chromium.launch(executable_path=installed("chromium", "chromium-browser", "google-chrome"))
+
+
+@pytest.fixture(params=["chromium", "firefox"])
+def either(request, playwright):
+    if request.param == "chromium":
+        yield request.getfixturevalue("browser").new_page()
+        return
+    firefox = playwright.firefox.launch(channel="moz-firefox", executable_path=installed("firefox", "firefox-esr"))
+    # Firefox's long-term release cannot be told to imitate a user's preferences.
+    yield firefox.new_page(**dict.fromkeys(["color_scheme", "reduced_motion", "forced_colors", "contrast"], "null"))
+    firefox.close()
+
+
+@contextmanager
+def watched(folder):
+    with started(BIN / "upslope", "report", folder, "--watch") as process:
+        yield re.search(r"http\S+", process.stdout.readline())[0]
 
 
 @pytest.fixture
@@ -46,10 +72,16 @@ def test_it_answers_the_three_questions_in_order(opened, width):
     assert "2.635983" in page.locator(".pairs").inner_text() and page.locator(".picture").count() == 1
     assert page.locator(".ancestry .gi").count() and page.locator(".errors td").count()
     rows = page.locator(".programs tbody tr:visible")
-    page.fill("input", "TUNED")
-    assert 0 < rows.count() == page.locator(".programs tbody tr", has_text="tuned").count()
+    page.fill("input", "TUNER")
+    assert 0 < rows.count() == page.locator(".programs tbody tr", has_text="tuner").count()
     page.fill("input", "no such text")
-    assert rows.count() == 0
+    assert rows.count() == 0 and page.locator(".no-match").is_visible()
+    scores = page.locator(".programs tbody td:first-child").all_text_contents()
+    assert len(set(scores)) == len(scores) and "No model took part" in page.inner_text("main")
+    assert "model" not in page.locator(".tag").all_inner_texts() and "Attempt 4." in page.inner_text(".errors")
+    assert page.locator(".ancestry li > p").last.inner_text().count(page.inner_text(".score"))
+    descriptions = page.eval_on_selector_all("img", "images => images.map(each => each.alt)")
+    assert len(set(descriptions)) == len(descriptions)
 
 
 def test_programs_replies_and_feedback_stay_text(opened, tmp_path):
@@ -99,4 +131,75 @@ def test_a_live_run_and_a_study(opened):
     Path("s.yaml").write_text("tasks: hadamard\nseeds: 2\narms: [random-edits, constants]\nsettings: {steps: 1}")
     upslope("study", "s.yaml", "--jobs", 1)
     page = opened("runs/s", 360)
-    assert "4 of 4 runs" in page.inner_text("header") and "constants" in page.inner_text(".figures thead")
+    assert "4 of 4 runs" in page.inner_text("header") and "constants" in page.inner_text(".verdicts")
+    assert page.evaluate(
+        "[...document.querySelectorAll('.figures td')].every(td => td.getBoundingClientRect().right <= 360)"
+    )
+    assert not page.locator("img[alt*=tokens]").count()
+    with watched("runs/s") as url:
+        page.goto(url)
+        page.click(".runs a >> nth=0")
+        page.click(".attempts a >> nth=0")
+        assert page.inner_text("h1").startswith("Attempt 1.")
+        assert httpx2.get(f"{url}attempts?run=../s").status_code == 404
+
+
+def test_a_watched_run_stays_current_and_can_be_browsed(either, guess, server):
+    page, settings = either, {"endpoint": server.url, "out": "run", "parents": 4, "samples": 16}
+    api.search(guess, steps=1, **settings)
+    with watched("run") as url:
+        page.goto(url)
+        page.click("text=The problem")
+        api.hint("run", MARKUP)
+        best = api.search(guess, steps=2, **settings)["best_score"]
+        expect(page.locator(".interventions")).to_contain_text(MARKUP, timeout=120_000)
+        expect(page.locator("header")).to_contain_text("2 steps", timeout=120_000)
+        assert page.locator("pre", has_text="Guess.").first.is_visible()
+
+        chart = page.locator(".charts figure").first
+        chart.press("Home")
+        assert chart.inner_text().strip() == "0.1 after 0 steps"
+        chart.hover(position={"x": chart.bounding_box()["width"] - 15, "y": 30})
+        assert chart.inner_text().strip() == f"{best:g} after 2 steps"
+
+        page.fill(".filter", "no such text")
+        page.click("text=Browse all attempts")
+        expect(page.locator(".attempts tbody tr")).to_have_count(50)
+        page.evaluate("history.back()")
+        expect(page.locator(".filter")).to_have_count(1)
+        page.wait_for_function(
+            "() => !!document.querySelector('.filter').value != document.querySelector('.no-match').hidden"
+        )
+
+        page.goto(f"{url}attempts?status=invalid&text=%25")
+        expect(page.locator(".no-match")).to_be_visible()
+        page.fill("[name=text]", "")
+        page.fill("[name=step]", "2")
+        page.click("button")
+        page.click(".attempts a >> nth=0")
+        expect(page.locator("main")).to_contain_text("a number in [0, 1] is needed")
+        name = page.inner_text("h1").split()[1]
+        page.click(".ancestors a >> nth=-1")
+        page.wait_for_function("name => !document.title.includes(name)", arg=name)
+        expect(page.locator(".children a").first).to_contain_text(".")
+
+        assert httpx2.get(url, headers={"Host": "elsewhere.example"}).status_code == 403
+        assert httpx2.post(url).status_code == 501 and httpx2.get(f"{url}run.db").status_code == 404
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_all_text_has_enough_contrast(opened, scheme):
+    api.search("circle-packing", generator="random", steps=1, out="run")
+    (page := opened("run")).emulate_media(color_scheme=scheme)
+    pairs = page.evaluate("""() => [...document.querySelectorAll('main *')]
+      .filter(each => each.textContent.trim()).map(each => {
+        let behind = each;
+        while (getComputedStyle(behind).backgroundColor == 'rgba(0, 0, 0, 0)') behind = behind.parentElement;
+        return [getComputedStyle(each).color, getComputedStyle(behind).backgroundColor]})""")
+
+    def luminance(colour):
+        parts = [(int(part) / 255) ** 2.2 for part in re.findall(r"\d+", colour)[:3]]
+        return 0.2126 * parts[0] + 0.7152 * parts[1] + 0.0722 * parts[2] + 0.05
+
+    assert (luminance(pairs[0][1]) < 0.5) == (scheme == "dark")
+    assert not {tuple(pair) for pair in pairs if max(map(luminance, pair)) / min(map(luminance, pair)) < 4.5}

@@ -10,6 +10,7 @@ from reference_orders import baseline_flops
 
 Instance = tuple[Network, int]  # With the baseline's FLOPs.
 USUAL_LABELS = 20_000
+BASELINES: dict[str, Any] = {"baselines": {"cotengra": 0.0}}  # Every score is a ratio to its search, as a logarithm.
 
 
 def make_instances(seed: int, params: dict[str, Any]) -> list[Instance]:
@@ -43,7 +44,12 @@ def evaluate(program: Any, instances: list[Instance], params: dict[str, Any]) ->
         "log2_largest_intermediate": math.log2(max(result["largest_intermediate"] for result in results)),
     }
     feedback = _describe([network for network, _ in instances], metrics)
-    return {"score": metrics[params["metric"]], "metrics": metrics, "feedback": feedback, "instances": results}
+    return {
+        "score": metrics[params["metric"]],
+        "metrics": metrics | BASELINES,
+        "feedback": feedback,
+        "instances": results,
+    }
 
 
 def checked(answer: Any, network: Network) -> list[Label]:
