@@ -258,7 +258,8 @@ class Database:
         So do tokens that were spent on no attempt, or a new start would forget them and pass a cap.
         """
         has_spent = self.fact("usage", dict[str, Any], missing="{}").get("reply_tokens")
-        return bool(has_spent or self.step(1) or self.sql.execute("SELECT 1 FROM notes WHERE name != 'wandb'").fetchone())
+        has_notes = self.sql.execute("SELECT 1 FROM notes WHERE name != 'wandb'").fetchone()
+        return bool(has_spent or has_notes or self.step(1))
 
     def assessments(self, id: int) -> dict[str, Outcome]:
         rows = self.sql.execute("SELECT split, value FROM assessments WHERE id = ?", (id,))

@@ -74,9 +74,9 @@ def _copy_task(run: Run, task: Task, place: Path, with_data: bool) -> None:
     for number, root in enumerate(each for each in map(Path, task.folders) if not each.is_relative_to(BUILT_IN)):
         own = {path for path in root.iterdir() if DESCRIBING.fullmatch(path.name) or path.name in task.spec.exports}
         for path in filter(Path.is_file, own | {path for path in wanted if path.is_relative_to(root)}):
-            name = path.relative_to(root)
-            if not any(part.startswith(".") for part in name.parts) and not any(map(path.is_relative_to, private)):
-                files.write(place / ("base/" * number) / name, _portable(path, task))
+            inner = path.relative_to(root)
+            if not any(part.startswith(".") for part in inner.parts) and not any(map(path.is_relative_to, private)):
+                files.write(place / ("base/" * number) / inner, _portable(path, task))
     if (repository := task.spec.repository) and task.is_own_repository and with_data:
         for name in checkout.files_in(repository, Path(task.name)):
             (target := place / "repository" / name).parent.mkdir(parents=True, exist_ok=True)

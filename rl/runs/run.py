@@ -107,8 +107,8 @@ class Run:
                 name, outcome = prefix + split.replace("-", "_"), outcomes.get(split)
                 scores |= {f"{name}_score": outcome and outcome.score, f"{name}_status": outcome and outcome.status}
         for split in self.splits(task):
-            outcomes = [assessed.get(split), self.db.assessments(seed.id).get(split)]
-            if found := _baselines(task, *(outcome.metrics for outcome in outcomes if outcome)):
+            measured = [assessed.get(split), self.db.assessments(seed.id).get(split)]
+            if found := _baselines(task, *(outcome.metrics for outcome in measured if outcome)):
                 scores[f"{split.replace('-', '_')}_baselines"] = found
         scores |= {"baselines": found} if (found := _baselines(task, best.metrics, seed.metrics)) else {}
         scores["best_origin"] = best.origin
@@ -168,7 +168,7 @@ class Run:
 
 def _baselines(task: Task, *metrics: Mapping[str, Any]) -> dict[str, float]:
     """The scores of the well-known methods that the task names, or else of its best few."""
-    given = next((each["baselines"] for each in metrics if isinstance(each.get("baselines"), dict)), {})
+    given: dict[str, Any] = next((each["baselines"] for each in metrics if isinstance(each.get("baselines"), dict)), {})
     scores = {name: score for name, score in given.items() if type(score) in (int, float)}
     names = task.spec.baselines or sorted(scores, key=lambda name: -task.fitness(scores[name]))[:BASELINES]
     return {name: scores[name] for name in names if name in scores}

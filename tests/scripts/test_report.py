@@ -7,18 +7,13 @@ from pathlib import Path
 
 import httpx2
 import pytest
-from helpers import BIN, chat_server, guess_again, make_task, refusal, started, upslope
+from helpers import BIN, chat_server, guess_again, make_task, refusal, started, upslope, wait_for
 from playwright.sync_api import expect, sync_playwright
+from selenium import webdriver
 
 from upslope import api
 
 MARKUP = "</pre></script><img src=x onerror=alert(1)><script>document.title='lost'</script>"
-
-
-@pytest.fixture(scope="module")
-def playwright():
-    with sync_playwright() as running:
-        yield running
 
 
 def installed(*names):
@@ -26,19 +21,10 @@ def installed(*names):
 
 
 @pytest.fixture(scope="module")
-def browser(playwright):
-    return playwright.chromium.launch(executable_path=installed("chromium", "chromium-browser", "google-chrome"))
-
-
-@pytest.fixture(params=["chromium", "firefox"])
-def either(request, playwright):
-    if request.param == "chromium":
-        yield request.getfixturevalue("browser").new_page()
-        return
-    firefox = playwright.firefox.launch(channel="moz-firefox", executable_path=installed("firefox", "firefox-esr"))
-    # Firefox's long-term release cannot be told to imitate a user's preferences.
-    yield firefox.new_page(**dict.fromkeys(["color_scheme", "reduced_motion", "forced_colors", "contrast"], "null"))
-    firefox.close()
+def browser():
+    found = installed("chromium", "chromium-browser", "google-chrome")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=found)
 
 
 @contextmanager
@@ -144,8 +130,8 @@ def test_a_live_run_and_a_study(opened):
         assert httpx2.get(f"{url}attempts?run=../s").status_code == 404
 
 
-def test_a_watched_run_stays_current_and_can_be_browsed(either, guess, server):
-    page, settings = either, {"endpoint": server.url, "out": "run", "parents": 4, "samples": 16}
+def test_a_watched_run_stays_current_and_can_be_browsed(browser, guess, server):
+    page, settings = browser.new_page(), {"endpoint": server.url, "out": "run", "parents": 4, "samples": 16}
     api.search(guess, steps=1, **settings)
     with watched("run") as url:
         page.goto(url)
@@ -185,6 +171,35 @@ def test_a_watched_run_stays_current_and_can_be_browsed(either, guess, server):
 
         assert httpx2.get(url, headers={"Host": "elsewhere.example"}).status_code == 403
         assert httpx2.post(url).status_code == 501 and httpx2.get(f"{url}run.db").status_code == 404
+
+
+def test_a_watched_suite_works_in_firefox_too(guess, server):
+    options = webdriver.FirefoxOptions()
+    options.add_argument("-headless")
+    options.binary_location, service = (
+        installed("firefox-esr", "firefox"),
+        webdriver.FirefoxService(installed("geckodriver")),
+    )
+    settings = {"task": [guess, make_task(Path("other"))], "endpoint": server.url, "out": "run"}
+    api.search(steps=1, **settings)
+    with watched("run") as url, webdriver.Firefox(options, service) as firefox:
+
+        def find(selector):
+            return firefox.find_element("css selector", selector)
+
+        firefox.implicitly_wait(30)
+        firefox.get(url)
+        api.search(steps=2, **settings)
+        wait_for(lambda: "2 steps" in firefox.execute_script("return document.body.innerText"))
+        find(".charts figure").send_keys(webdriver.Keys.HOME)
+        assert find(".charts figcaption").text == "0.1 after 0 steps"
+        find(".filter").send_keys("no such text")
+        find("a[href*='task=other']").click()
+        find(".attempts a").click()
+        assert find(".ancestors a").text == "0.1.0"
+        firefox.back()
+        firefox.back()
+        wait_for(lambda: bool(find(".filter").get_property("value")) == find(".no-match").is_displayed(), 10)
 
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])
