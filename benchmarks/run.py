@@ -21,7 +21,7 @@ COMPARISONS: dict[str, Callable[[], float]] = {
 OTHERS: dict[str, Callable[[], object]] = {"bf16": lambda: steps.step("bfloat16"), "growth": steps.growth}
 OTHERS |= {
     function.__name__: function
-    for function in (scale.million, scale.steering, scale.commands, scale.cache, scale.stragglers)
+    for function in (scale.million, scale.watch, scale.steering, scale.commands, scale.cache, scale.stragglers)
 }
 
 ON_REQUEST: dict[str, Callable[[], object]] = {"step_gpu": steps.step_gpu, "step_vllm": steps.step_vllm}

@@ -3,11 +3,15 @@
 import os
 import shutil
 import subprocess
+import threading
 import time
+import timeit
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from random import Random
+from urllib.request import urlopen
 
 from common import OURS, output_of, result_of, spread
 from searches import EDIT, SEED, instant_server
@@ -18,6 +22,7 @@ from upslope.envs.outcome import Outcome, Status
 from upslope.envs.verify.pool import VerifierPool
 from upslope.rl.assembly import Assembly
 from upslope.rl.options import Command
+from upslope.rl.report.server import Server
 from upslope.rl.runs import launch
 from upslope.rl.types import Batch, Group, Refinement
 
@@ -35,8 +40,12 @@ def update_after_evict(cache_snapshot, obj, evicted_obj): del order[evicted_obj.
 """
 
 
-def million() -> None:
-    """Draws, stores and closes as a step does, with made-up outcomes in place of a model and a verifier."""
+@contextmanager
+def _made_up_run(attempts: int) -> Iterator[list[float]]:
+    """Draws, stores and closes as a step does, with made-up outcomes in place of a model and a verifier.
+
+    Gives each step's seconds for an attempt.
+    """
     random = Random(0)
     Path("radii").mkdir()
     for name, text in {
@@ -51,7 +60,7 @@ def million() -> None:
         with launch.opened(command, print) as (run, problems, plugins), ExitStack() as stack:
             parts, db, seconds = Assembly(run, problems, plugins, stack), run.db, []
             parts.recorder.store_initial_programs()
-            for step in range(1, 10**6 // STEP + 2):
+            for step in range(1, attempts // STEP + 2):
                 start, children = time.perf_counter(), []
                 for n in range(STEP):
                     parent, source = parts.population.draw("radii", random), f"{SEED}# {step} {n}\n"
@@ -65,6 +74,13 @@ def million() -> None:
                     children[n] = db.finish(child, Outcome(Status.OK, score, solution=score), score)
                 parts.recorder.store(Batch(step, [Group(parent, children)], {}), Refinement(), Seconds(), step)
                 seconds.append((time.perf_counter() - start) / STEP)
+        yield seconds
+    shutil.rmtree("million")
+    shutil.rmtree("radii")
+
+
+def million() -> None:
+    with _made_up_run(10**6) as seconds:
         for size, times in (("10,000", seconds[15:25]), ("a million", seconds[-10:])):
             print(f"store and draw, at {size} attempts: {spread(times, 'ms')}")
         _command("status at a million", "status", "million")
@@ -72,10 +88,26 @@ def million() -> None:
         size = Path("million/report.html").stat().st_size / 1e6
         print(f"report at a million: {taken:.1f} s, {memory:.0f} MiB, a page of {size:.1f} MB", flush=True)
         times, memory = zip(
-            *(_measured("search", "--out", "million", "--steps", step + n) for n in (1, 2, 3)), strict=True
+            *(_measured("search", "--out", "million", "--steps", len(seconds) + n) for n in (1, 2, 3)), strict=True
         )
         print(f"continuing at a million, with one step of {STEP}: {spread(times)}, {max(memory):.0f} MiB", flush=True)
-    shutil.rmtree("million")
+
+
+def watch() -> None:
+    """The pages of `report --watch`, at 200,000 attempts."""
+    pages = ["", "attempts", "attempts?order=best", "attempts?page=3000", "attempt?id=300.1.1", "attempt?id=0.0.0"]
+    pages += ["attempts?status=error", "attempts?text=absent"]  # Nothing matches, so every attempt is read.
+    with _made_up_run(200_000):
+        start = time.perf_counter()
+        with Server(Path("million"), port=0) as server:
+            print(f"watch, making the report: {time.perf_counter() - start:.1f} s")
+            threading.Thread(target=server.serve_forever).start()
+            try:
+                for page in pages:
+                    times = timeit.repeat(lambda page=page: urlopen(server.url + page).read(), number=1, repeat=5)
+                    print(f"watch, /{page}: {spread(times)}", flush=True)
+            finally:
+                server.shutdown()
 
 
 def steering() -> None:

@@ -36,6 +36,11 @@ class Manifest(msgspec.Struct):
     k: int
     cells: list[Cell]
     earlier: list["Manifest"] = []  # Other comparisons that were made in the same folder, the newest first.
+    replies: list[Cell] = []  # The runs in which the arms edited the same parents.
+
+    @property
+    def runs(self) -> set[str]:
+        return {cell.run for cell in self.cells + self.replies}
 
 
 def read(folder: Path) -> Manifest:
@@ -45,8 +50,8 @@ def read(folder: Path) -> Manifest:
 def write(folder: Path, manifest: Manifest) -> None:
     """Record a comparison. An earlier one in the same folder is kept, unless this one includes all of its runs."""
     with files.one_at_a_time(folder / MANIFEST):
-        runs, before = {cell.run for cell in manifest.cells}, each_in(folder) if (folder / MANIFEST).exists() else []
-        earlier = [each for each in before if not runs.issuperset(cell.run for cell in each.cells)]
+        before = each_in(folder) if (folder / MANIFEST).exists() else []
+        earlier = [each for each in before if not manifest.runs >= {cell.run for cell in each.cells or each.replies}]
         files.write_json(folder / MANIFEST, msgspec.to_builtins(msgspec.structs.replace(manifest, earlier=earlier)))
 
 

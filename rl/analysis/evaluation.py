@@ -64,20 +64,24 @@ def evaluate(names: Sequence[str], given: Settings, report: loop.Report, plan: P
     work = [each.job(arm, config.seed + n) for each in arms for n in range(plan.seeds) for arm in each.settings]
     batch.check_have_effect(given, work)
     folder, searches = Path(config.out or "runs/evaluations"), {}
+    manifest = comparison.Manifest(
+        f"{adapters['checkpoint'].parents[1].name} against its base model", "base", plan.k, []
+    )
     if plan.only != "replies":
-        title = f"{adapters['checkpoint'].parents[1].name} against its base model"
-        searches = _compare_searches(work, folder, title, plan, report)
+        manifest.cells = [job.cell for job in work]
+        searches = _compare_searches(work, folder, manifest, plan, report)
     # One search is enough to find parents. It takes the last seed, as the first would retrace the training run.
     seeds = range(config.seed, config.seed + plan.seeds)[-1 if plan.only else 0 :]
     if plan.only == "replies" and not plan.parents_from:
         _run([each.job("base", seeds[0]) for each in arms], folder, plan, report)
-    replies = {}
     for each in arms if plan.only != "searches" else ():
         bases = [each.job("base", seed) for seed in seeds]
         sources = [Path(run).expanduser() for run in plan.parents_from] or [folder / job.cell.run for job in bases]
         known = set[bytes]().union(*(past.programs for past in seen.values()))
         parents = held_out.choose_parents(sources, each.task.id, known, plan.held_out_parents)
-        replies[each.task.id] = _compare_replies(each, parents, config.seed, folder, plan, report)
+        manifest.replies += _edit_parents(each, parents, config.seed, folder, plan, report)
+    comparison.write(folder, manifest)
+    replies = {task.id: held_out.compare(folder, manifest, task.id) for task in tasks if plan.only != "searches"}
     result: dict[str, Any] = {"checkpoint": str(adapters["checkpoint"]), "model": config.model, "steps": config.steps}
     result |= {"k": plan.k, "out": str(folder), "trained_on": seen["checkpoint"].task_ids}
     result["trained_on_by_arm"] = {arm: past.task_ids for arm, past in seen.items()}
@@ -91,9 +95,8 @@ def evaluate(names: Sequence[str], given: Settings, report: loop.Report, plan: P
 
 
 def _compare_searches(
-    work: Sequence[batch.Job], folder: Path, title: str, plan: Plan, report: loop.Report
+    work: Sequence[batch.Job], folder: Path, manifest: comparison.Manifest, plan: Plan, report: loop.Report
 ) -> dict[str, Any]:
-    manifest = comparison.Manifest(title, "base", plan.k, [job.cell for job in work])
     comparison.write(folder, manifest)
     _run(work, folder, plan, report)
     tasks, _ = comparison.summarise(folder, manifest)
@@ -105,12 +108,12 @@ def _compare_searches(
     return tasks
 
 
-def _compare_replies(
+def _edit_parents(
     arms: Arms, parents: Sequence[str], seed: int, folder: Path, plan: Plan, report: loop.Report
-) -> dict[str, Any]:
+) -> list[comparison.Cell]:
     """Each model gets a run of one step, in which it edits every parent."""
     if not parents:
-        return {"k": plan.k, "stages": {}, "runs": {}}
+        return []
     source = held_out.store(parents, (folder / arms.task.id).resolve())
     work = [
         arms.job(arm, seed, **held_out.SETTINGS | {"from": str(source), "parents": len(parents)})
@@ -118,7 +121,7 @@ def _compare_replies(
     ]
     for job, _ in batch.run_all(work, folder, plan.jobs):
         report(f"{job.cell.task}, {job.cell.arm}: {len(parents)} held-out parents are edited.")
-    return held_out.compare({job.cell.arm: folder / job.cell.run for job in work}, "base", plan.k)
+    return [job.cell for job in work]
 
 
 def _run(work: Sequence[batch.Job], folder: Path, plan: Plan, report: loop.Report) -> None:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ from upslope.buffers import stats
 from upslope.buffers.records import Attempt
 from upslope.envs import files
 from upslope.rl.analysis import measures, noise
+from upslope.rl.analysis.comparison import Manifest
 from upslope.rl.analysis.noise import Ratio
 from upslope.rl.runs import importing
 from upslope.rl.runs.run import Run
@@ -52,8 +53,11 @@ def store(parents: Sequence[str], folder: Path) -> Path:
     return folder
 
 
-def compare(runs: Mapping[str, Path], reference: str, k: int) -> dict[str, Any]:
+def compare(root: Path, manifest: Manifest, task: str) -> dict[str, Any]:
     """Each arm's figures, for all parents and for each third of them."""
+    reference, k = manifest.reference, manifest.k
+    if not (runs := {cell.arm: root / cell.run for cell in manifest.replies if cell.task == task}):
+        return {"k": k, "stages": {}, "runs": {}}
     children = {arm: _children(folder) for arm, folder in runs.items()}
     parents = sorted(set.intersection(*map(set, children.values())))
     k = min([k, *(len(children[arm][parent]) for arm in runs for parent in parents)])

@@ -20,7 +20,7 @@ from upslope.buffers.records import Attempt
 from upslope.envs import files
 from upslope.envs.errors import UserError
 from upslope.envs.task import Task
-from upslope.rl.analysis import comparison, measures, tables
+from upslope.rl.analysis import comparison, held_out, measures, tables
 from upslope.rl.report import charts, facts
 from upslope.rl.runs import interventions, showing
 from upslope.rl.runs.run import Run, exists, is_running
@@ -157,6 +157,11 @@ def _comparison(folder: Path, manifest: comparison.Manifest) -> dict[str, Any]:
         "legend": tables.legend(manifest.reference),
         "verdicts": [tables.verdict(id, result, manifest.reference) for id, result in results.items()],
         "cells": [cell for cell in manifest.cells if exists(folder / cell.run)],
+        "replies": {
+            id: tables.reply_rows(id, held_out.compare(folder, manifest, id))
+            for id in dict.fromkeys(cell.task for cell in manifest.replies)
+        },
+        "reply_legend": tables.REPLY_LEGEND,
         "findings": tables.findings(results, manifest.reference),
     }
 

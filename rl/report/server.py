@@ -34,7 +34,7 @@ class Server(ThreadingHTTPServer):
         """The runs that may be browsed, by the name that links use."""
         if not (self.folder / comparison.MANIFEST).exists():
             return {"": self.folder}
-        return {cell.run: self.folder / cell.run for each in comparison.each_in(self.folder) for cell in each.cells}
+        return {run: self.folder / run for each in comparison.each_in(self.folder) for run in each.runs}
 
     def refresh(self) -> None:
         """Whoever asks while it is being made gets the one before."""

@@ -74,6 +74,9 @@ def test_parents_can_come_from_any_run_but_never_from_the_checkpoints_own(guess,
     text = upslope(*command, "hosted").stdout
     assert "guess, 12 held-out parents" in text and "gain of the best of 2" in text and "late parents" in text
     assert len(list(Path("runs/evaluations").glob("*/*/run.db"))) == 2
+    upslope("report", "runs/evaluations")
+    page = Path("runs/evaluations/report.html").read_text()
+    assert "guess, 12 held-out parents" in page and "late parents" in page and "Which arm is ahead?" not in page
     assert api.evaluate("run", guess, only="replies", parents_from="run")["replies"]["guess"]["stages"] == {}
     with pytest.raises(api.UserError, match="has the task other"):
         api.evaluate("run", make_task(tmp_path / "other"), parents_from="hosted")
