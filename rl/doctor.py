@@ -1,6 +1,7 @@
 """Tries each part of a machine that a training needs, with the same code that a run uses."""
 
 import platform
+import shutil
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -38,15 +39,17 @@ class Finding(NamedTuple):
 
 
 def examine(given: Settings) -> Iterator[Finding]:
-    with tempfile.TemporaryDirectory(prefix="upslope-") as folder, ExitStack() as stack:
-        trial = Trial(given, Path(folder), stack)
+    folder, can_go_on = Path(tempfile.mkdtemp(prefix="upslope-")), True
+    with ExitStack() as stack:
+        trial = Trial(given, folder, stack)
         yield _tried("machine", _machine)
-        yield _tried("sandbox", lambda: _sandbox(given, Path(folder)))
-        can_go_on = True
+        yield _tried("sandbox", lambda: _sandbox(given, folder))
         for check in (trial.libraries, trial.device, trial.load, trial.sample, trial.update, trial.adapter):
             finding = _tried(check.__name__, check) if can_go_on else Finding(check.__name__, None, "not tried", 0.0)
             can_go_on = bool(finding.passed)
             yield finding
+    if can_go_on or not any(folder.glob("*.log")):  # A failure's message may point to a log.
+        shutil.rmtree(folder)
 
 
 def _tried(name: str, check: Callable[[], str]) -> Finding:

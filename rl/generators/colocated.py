@@ -93,11 +93,17 @@ class Colocated(VllmEngine):
 
     def _check_alive(self) -> None:
         if not self._is_alive():
-            errors = re.findall(r"\b\w*(?:Error|error): .+", self.log.read_text(errors="replace")[-200_000:])
-            cause = f" ({errors[0][:400]})" if errors else ""
+            error = first_error(self.log.read_text(errors="replace")[-200_000:])
+            cause = f" ({error[:400]})" if error else ""
             raise MachineError(
                 f"vLLM ended{cause}; its log is {self.log}, and `--generator transformers` does without it"
             )
+
+
+def first_error(log: str) -> str | None:
+    """Later errors only follow from the first. Warnings name errors that did not end anything."""
+    lines = (line for line in log.splitlines() if not re.search(r"\b(INFO|WARNING) |Warning: ", line))
+    return next((found[0] for line in lines if (found := re.search(r"\b\w*[Ee]rror: .+", line))), None)
 
 
 def started(start: Callable[[dict[str, object]], Colocated], options: dict[str, Any]) -> Colocated:

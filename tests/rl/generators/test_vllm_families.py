@@ -11,12 +11,11 @@ pytestmark = [
     pytest.mark.vllm,
     pytest.mark.skipif(not os.environ.get("UPSLOPE_ALL_FAMILIES"), reason="set UPSLOPE_ALL_FAMILIES=1"),
 ]
-HEAD = {"head_dim": 32, "hidden_size": 128}  # The least that vLLM's CPU kernels take.
+HEAD = {"head_dim": 32, "hidden_size": 128}  # vLLM's attention has kernels for only some sizes.
 
 
-@pytest.mark.parametrize(
-    "kind", ["qwen3", "smollm3", "mistral", "gemma3_text", "phi3", "qwen3_moe", "qwen3_5_text", "gpt_oss"]
-)
+# The CPU build cannot start mixtures of experts with LoRA, for want of Triton, nor Qwen3.5, for want of torchvision.
+@pytest.mark.parametrize("kind", ["qwen3", "smollm3", "mistral", "gemma3_text", "phi3"])
 def test_vllm_samples_from_the_trained_model(tiny, kind):
     model = random_model(tiny, kind, **HEAD, initializer_range=0.05)
     findings = doctor.examine({"model": model, "generator": "vllm", "device": "cpu"})

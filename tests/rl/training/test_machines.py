@@ -119,3 +119,15 @@ def test_the_doctor_passes_a_sound_machine_and_finds_a_stale_sampler(tiny, monke
     ]
     *_, load, _, _, last = doctor.examine({"model": "no/such-model", "device": "cpu"})
     assert (load.passed, last.passed) == (False, None) and "no/such-model" in load.detail
+
+
+def test_a_dead_vllm_is_reported_by_its_error_not_a_warning_and_its_log_is_kept(tiny, tmp_path, monkeypatch):
+    lines = ["WARNING 01-10 [utils.py:7] This can cause `OSError: [Errno 24] Too many open files`"]
+    lines += ["ERROR 01-10 [core.py:9] ValueError: no such kernel", "RuntimeError: Engine core initialization failed"]
+    (python := tmp_path / "python").write_text("#!/bin/sh\ncat <<'END'\n" + "\n".join(lines) + "\nEND\nexit 1\n")
+    python.chmod(0o755)
+    monkeypatch.setenv("UPSLOPE_VLLM_PYTHON", str(python))
+    findings = doctor.examine({"model": str(tiny), "device": "cpu", "generator": "vllm"})
+    [failure] = [each.detail for each in findings if each.passed is False]
+    assert "(ValueError: no such kernel)" in failure
+    assert lines[-1] in Path(failure.partition("its log is ")[2].partition(",")[0]).read_text()
