@@ -7,7 +7,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from helpers import as_json, chat_server, history, need, refusal, upslope, write_files
+from helpers import as_json, chat_server, history, is_denied, need, refusal, upslope, write_files
 
 from upslope import api
 from upslope.envs.formats import openevolve
@@ -123,7 +123,7 @@ def test_a_program_reads_only_what_the_evaluator_needs():
         linked = f"import os\nos.symlink('{task}/.env', 'link')\n" + guessing("open('link')")
         assert "Permission denied: 'link'" in judge.score(linked).feedback
         for name in ("evaluator.py", "new.py"):
-            assert "PermissionError" in judge.score(guessing(f"open('{task}/{name}', 'a')")).feedback
+            assert is_denied(judge.score(guessing(f"open('{task}/{name}', 'a')")))
         with pytest.raises(api.UserError, match=r"reads .*rare\.txt.*--param read="):
             judge.score(guessing(0.3))
     assert api.score(task, guessing(0.3), param={"read": str(task / "rare.txt")}).score == pytest.approx(0.3)
