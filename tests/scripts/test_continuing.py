@@ -150,7 +150,7 @@ def test_a_run_is_not_continued_as_something_else(search, tmp_path):
     before = history(Path("run"))
     for change, reason in (
         (["--task", "autocorr-1"], "its task is guess, not autocorr-1"),
-        (["--model", "other"], "its model is served, not other"),
+        (["--edit", "rewrite"], "its edit is functions, not rewrite"),
         (["--samples", 7], "its samples is 6, not 7"),
         (["--timeout", 5], "the limits of guess changed"),
     ):
