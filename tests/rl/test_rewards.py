@@ -110,7 +110,7 @@ def test_every_reward_and_advantage_keeps_the_order_at_any_sign_and_scale(scores
         "progress": rewards_of("progress", group, parent, [span]),
         "score": by_score(group, sign == 1, shaping),
     }
-    assert set(by_name) == set(registry.built_in("reward"))
+    assert set(by_name) == set(registry.built_in("reward")) - {"pareto"}  # It orders points, not scores.
     for name, earned in by_name.items():
         for values in (earned, *(advantage(earned) for advantage in ADVANTAGES.values())):
             ladder = [max(values[len(scores) :]), *values[: len(scores)]]
