@@ -130,7 +130,7 @@ def test_a_run_stops_at_any_of_its_limits(guess, server, limit, steps):
 
 def test_progress_shows_where_the_run_stands(guess, server):
     lines = upslope("search", "--task", guess, "--endpoint", server.url, "--steps", 2).stdout.splitlines()
-    assert all(word in lines[-4] for word in ("step 2", "best", "valid", "improving", "640 tokens", "0m00s left"))
+    assert all(word in lines[-5] for word in ("step 2", "best", "valid", "improving", "640 tokens", "0m00s left"))
     assert "runs/guess-search/best" in lines[-1]
 
 
